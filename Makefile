@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KILLS ?= 35
 SEED ?= 1
+EXAMPLES ?= 1000
 
 .PHONY: run test lint soak docs bench compiled tools
 
@@ -20,7 +21,8 @@ lint: .venv/installed-test
 	cd build/typed && ../../$(BIN)/lint-imports ../../setup.cfg --no-cache
 
 soak: tools compiled
-	SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) $(BIN)/pytest tests/test_soak.py $(ARGS)
+	SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) SOAK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest \
+		tests/test_soak.py tests/run/test_state_machine.py $(ARGS)
 
 docs: .venv/installed-test
 	PYTHONPATH=tests $(BIN)/python -m support.reference

@@ -1,5 +1,6 @@
 """The folder that holds everything one agent keeps."""
 
+import hashlib
 import os
 import sqlite3
 from pathlib import Path
@@ -70,7 +71,18 @@ class Home:
 
     def token(self) -> str:
         """The key to the API, made on first use."""
-        path, lock = self.path / "token", self.lock("token")
+        conceal(token := self._random("token"))
+        return token
+
+    def writer(self, job: int) -> str:
+        """A name for the temporary files of one job, which no other job has, not even in a copy of this home."""
+        import socket
+
+        own = ascii((self._random("id"), socket.gethostname(), os.path.realpath(self.path), job))
+        return hashlib.sha256(own.encode()).hexdigest()[:16]
+
+    def _random(self, name: str) -> str:
+        path, lock = self.path / name, self.lock(name)
         lock.acquire(timeout=10)
         try:
             if not path.exists() or not path.read_text().strip():
@@ -78,9 +90,7 @@ class Home:
                     file.write(os.urandom(32).hex().encode())
         finally:
             lock.release()
-        token = path.read_text().strip()
-        conceal(token)
-        return token
+        return path.read_text().strip()
 
     def lock(self, name: str) -> Lock:
         return Lock(self._running / f"{name}.lock")

@@ -12,6 +12,8 @@ from msgspec import Struct
 Fingerprint = int | str
 UNSURE = " unsure "  # in a fingerprint: what follows makes the next crawl look again, and tells of no change
 Fields = Sequence[tuple[str, str]]
+PUBLIC = 0o666
+PRIVATE = 0o600
 
 
 class Document:
@@ -22,7 +24,7 @@ class Document:
     For content too large to hold, subclass it: pass no *data*, set `size` and override `read`.
     """
 
-    __slots__ = ("_fields", "content_type", "data", "modified", "path", "sha256", "size")
+    __slots__ = ("_fields", "content_type", "data", "mode", "modified", "path", "sha256", "size")
 
     def __init__(
         self,
@@ -38,6 +40,7 @@ class Document:
         self.sha256 = None if data is None else hashlib.sha256(data).digest()  # else known after `chunks`
         self.modified = modified
         self.content_type = content_type
+        self.mode = PUBLIC  # no copy of it gets permissions beyond these
         self._fields = fields
 
     def fields(self) -> Fields:
@@ -90,6 +93,7 @@ class Listing(Struct, gc=False):
     documents: dict[str, Document] = {}  # those already at hand, which need no `Crawler.open` in this run
     memo: dict[str, str | None] = {}  # notes for later crawls, saved together with these items; `None` removes one
     unchanged: int = 0  # items that are known to be unchanged and therefore not listed
+    origin: str | None = None  # what the user named that led to them, if that is no folder; see `Covered.root`
 
 
 class Skipped(Struct):
@@ -104,7 +108,7 @@ class Covered(Struct):
     """Everything in and below this folder has been listed or skipped, so the rest has vanished."""
 
     folder: str
-    root: bool = True  # the user named it; if all its items have vanished, it is probably just unplugged
+    root: bool = True  # the user named it, so the deletion guard judges it by itself
 
 
 Finding = Listing | Skipped | Covered
@@ -146,4 +150,6 @@ class Parcel(Struct, gc=False):
     error: Exception | None = None  # `None` on return means confirmed
     data_confirmed: bool = False  # in spite of `error`, so only the metadata is still owed
     receipt: str | None = None  # kept in the ledger, and given back as `item.receipt`
+    described: int = 0  # names the metadata and permissions that it is to have
+    maybe_there: bool = False  # it is worth a look whether the target has the content
     redundant: bool = False  # the target turned out to hold this very content, so it counts as unchanged

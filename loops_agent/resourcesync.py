@@ -130,7 +130,7 @@ class ResourceSync(Observable):
         """Publish the files and folders *filenames*, or else those of `selector_file` or of the saved job.
 
         Raises `AgentError` if the run fails. It warns if single files fail, or if so many have vanished that their
-        deletion waits for *confirm_delete*. *start_new* drops the change history, and confirms deletions too.
+        deletion waits for *confirm_delete*. *start_new* drops the change history, and waits for nothing.
         """
         self._home.create()
         name, dry = self.configuration_name(), not self.is_saving_sitemaps
@@ -147,7 +147,7 @@ class ResourceSync(Observable):
             if not dry:
                 with as_value_error():
                     store.save(self._home, lambda tables: self._configuration.put(tables, name, selection))
-            options = Options(dry_run=dry, verify=start_new, confirm_delete=confirm_delete or start_new)
+            options = Options(dry_run=dry, verify=start_new, confirm_delete=confirm_delete)
             return self._run(Run(self._home, config, name, options), start_new)
 
     def _config(self, name: str, selection: Table | None) -> Config:

@@ -1,5 +1,6 @@
 """Makes text from files, mails and servers safe to show."""
 
+import hashlib
 import re
 import threading
 from binascii import b2a_base64
@@ -8,6 +9,17 @@ from binascii import b2a_base64
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _secrets: dict[str, re.Pattern[str] | None] = {}  # with their spellings in an address; the longest first
 _concealing = threading.Lock()
+_SECRET_NAME = (
+    r"[\w.%\[\]-]{0,40}?(?:token|secret|passw|pwd|signature|credential|(?:api|access|auth|private|rl)[_-]?key)"
+    r"[\w.%\[\]-]{0,40}|key|sig|code|jwt|sid|pass|otp|ticket|auth(?:orization)?|\w{0,4}sess(?:ion)?(?:[_-]?id)?"
+)
+_URL = re.compile(r"https?://[^\s“”\"<>]+", re.IGNORECASE)
+_PARAMETER = re.compile(rf"([?&;](?:{_SECRET_NAME})=)(?!\*\*\*)([^&;#]+)", re.IGNORECASE)
+# In an address, however many slashes it was typed with, and in a database's connection string.
+_LOGIN = re.compile(r"(?<![\w+.-])([a-z][\w+.-]+:/{0,3}[^\s:/@]*):(?!\d+(?:[/?#\s]|$)|/)[^\n]*(?=@)", re.IGNORECASE)
+_ASSIGNED = re.compile(
+    r"""((?:pwd|passw(?:or)?d)\s*(?:=|%3D)\s*)('[^'\n]*'|"[^"\n]*"|\{[^}\n]*\}|[^&;\s]+)""", re.IGNORECASE
+)
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -43,11 +55,29 @@ def conceal(secret: str, username: str = "") -> None:
         conceal(b2a_base64(f"{username}:{secret}".encode(errors="replace"), newline=False).decode().rstrip("="))
 
 
+def redacted(text: str) -> str:
+    """*text* with stars for the tokens and passwords in the queries of its web addresses."""
+    return _URL.sub(lambda url: _PARAMETER.sub(r"\1***", url[0]), text) if "=" in text else text
+
+
+def url_key(url: str) -> str:
+    """*url* without its secrets, and still unlike any address that has other ones."""
+    if "=" not in url or not _URL.match(url):
+        return url
+    mark = hashlib.sha256(url.partition("#")[0].encode(errors="replace")).hexdigest()[:12]
+    return _PARAMETER.sub(rf"\1***{mark}", url)
+
+
+def without_password(typed: str) -> str:
+    """What a user has *typed* in place of an address, without the password that it may hold."""
+    return _ASSIGNED.sub(r"\1", _LOGIN.sub(r"\1", typed))
+
+
 def safe(message: str) -> str:
     """*message* as it may be logged, stored or shown."""
     for secret, spellings in _secrets.items():
         message = spellings.sub("***", message) if spellings else message.replace(secret, "***")
-    return printable(message)
+    return printable(redacted(message))
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,7 +10,8 @@ missing() { # of "program:package" pairs, the packages whose program is not ther
     done
 }
 
-debian=$(missing nginx:nginx-light chromium:chromium git:git dovecot:dovecot-imapd sshd:openssh-server npm:npm)
+debian=$(missing nginx:nginx-light chromium:chromium git:git dovecot:dovecot-imapd sshd:openssh-server npm:npm \
+    mariadbd:mariadb-server gcc:gcc xz:xz-utils)
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || debian="$debian postgresql"
 [ -e /usr/lib/nginx/modules/ngx_http_dav_ext_module.so ] || debian="$debian libnginx-mod-http-dav-ext"
 command -v valkey-server >/dev/null || debian="$debian$(missing 'redis-server: redis-server')"
@@ -29,4 +30,11 @@ fi
 if [ -n "$conda" ]; then
     command -v micromamba >/dev/null || { echo "Install micromamba, or these programs: $conda" >&2; exit 1; }
     micromamba "$([ -d .tools/conda-meta ] && echo install || echo create)" -y -q -p "$PWD/.tools" -c conda-forge $conda
+fi
+
+# A real loops server, which is GPL and so not part of this project. Its tests skip without it, but not in CI.
+if [ -f ../shared/loops-server/build ] && [ ! -e .loops-server/built ]; then
+    rm -rf .loops-server
+    bash ../shared/loops-server/build "$PWD/.loops-server"
+    touch .loops-server/built
 fi

@@ -7,10 +7,10 @@ import msgspec
 from twisted.web.server import Request
 
 from loops_agent import registry
-from loops_agent.config.store import MAX_BYTES
+from loops_agent.config.store import MAX_BYTES, can_undo
 from loops_agent.errors import AgentError
 from loops_agent.text import safe
-from loops_agent.web import drafts, editing
+from loops_agent.web import drafts, editing, importing
 from loops_agent.web.drafts import Draft, Selection
 from loops_agent.web.forms import installed
 from loops_agent.web.operations import openapi
@@ -157,7 +157,7 @@ def _whole(ui: Ui) -> None:
         """The configuration as a file, without secrets and comments."""
         await agent.reload()
         request.setHeader(b"Content-Disposition", b'attachment; filename="agent.toml"')
-        return editing.export(agent)
+        return importing.export(agent)
 
     @ui.api("POST", "/api/config/import")
     async def import_(request: Request, replace: bool = False) -> Outcome:
@@ -166,9 +166,27 @@ def _whole(ui: Ui) -> None:
         return await imported(content.read(MAX_BYTES + 1), replace)
 
     async def imported(content: bytes, replace: bool) -> Outcome:
-        kept = await editing.import_(agent, content, replace)
-        left = f" These differ from the file and were left as they are: {', '.join(kept)}." if kept else ""
-        return Outcome(f"The file was imported. Passwords are not part of it, so type any that are new.{left}")
+        told = ["The file was imported. Passwords are not part of it, so type any that are new."]
+        if replace:
+            await importing.replace(agent, content)
+            return Outcome(told[0])
+        kept, targets, paused = await importing.add(agent, content)
+        if kept:
+            told.append(f"These differ from the file and were left as they are: {', '.join(kept)}.")
+        told += [f"The file's target “{old}” was added as “{new}”." for old, new in targets.items()]
+        if paused:
+            told.append(f"Paused, as they name one of those: {', '.join(paused)}. Check each job, then resume it.")
+        return Outcome(" ".join(told))
+
+    @ui.api("POST", "/api/config/undo")
+    async def undo() -> Outcome:
+        """Go back to the configuration and passwords from before the last import with replace."""
+        await importing.undo(agent)
+        return Outcome("The former configuration is back, with its passwords.")
+
+    @ui.page("/settings/undo", "POST")
+    async def undo_page(request: Request) -> bytes:
+        return ui.redirect(request, "/settings", (await undo()).message)
 
     @ui.api("POST", "/api/notifications/test")
     async def test_notifications() -> Outcome:
@@ -187,8 +205,14 @@ def _whole(ui: Ui) -> None:
         problem, replace = "", bool(argument(request, "replace"))
         if request.method == b"POST":
             try:
-                outcome = await imported(upload(request, "file").stream.read(MAX_BYTES + 1), replace)
-                return ui.redirect(request, "/settings", outcome.message)
+                if revision := argument(request, "revision"):
+                    outcome = await imported(importing.proposed(agent, revision), replace=True)
+                    return ui.redirect(request, "/settings", outcome.message)
+                content = upload(request, "file").stream.read(MAX_BYTES + 1)
+                if replace:
+                    plan = await agent.in_thread(importing.propose, agent, content)
+                    return ui.render(request, "config/replace.html", plan=plan)
+                return ui.redirect(request, "/settings", (await imported(content, replace=False)).message)
             except AgentError as error:
                 problem = safe(" ".join(str(error).splitlines()).removeprefix("file: "))
         sections = {"general": General} | installed("sections")
@@ -199,6 +223,7 @@ def _whole(ui: Ui) -> None:
             sections=sections,
             problem=problem,
             replace=replace,
+            can_undo=can_undo(agent.home),
         )
 
     @ui.page("/settings/api")

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from loops_agent.config.settings import Field
+from loops_agent.text import without_password
 
 Kind = Literal["text", "lines", "pairs", "switch", "select", "ticks", "secret", "toml"]
-MAX_ECHO = 10_000  # characters of a refused text
+MAX_ECHO = 10_000  # characters of a line that is shown again
 _PLAIN = (str, int, float)
 
 
@@ -76,10 +77,11 @@ class Control:
             return False
 
     @property
-    def without_password(self) -> str:
-        """An address that was refused for its password must not bring that back onto the page."""
-        text = re.sub(r"(://[^:/@]*):.*@", r"\1@", self.text[:MAX_ECHO])
-        return re.sub(r"(?i)((?:pwd|password)(?:=|%3D))[^&;\s]*", r"\1", text)
+    def echo(self) -> str:
+        """The text to show again. An address with a password is refused, and must not bring that back."""
+        if self._essence(self.texts) == self._essence(self.shown()):
+            return self.text
+        return "\n".join(without_password(line[:MAX_ECHO]) for line in self.text.split("\n"))
 
     def shown(self) -> list[str]:
         """`texts` for what is saved."""

@@ -9,12 +9,12 @@ from twisted.internet.defer import Deferred
 from loops_agent.agent import Agent
 from loops_agent.config.convert import Problems
 from loops_agent.config.model import Job, SourceJob, Target, TargetJob
-from loops_agent.config.settings import Settings
+from loops_agent.config.settings import Settings, nested, secret_slots
 from loops_agent.errors import AgentError, ConfigError, cause
 from loops_agent.run.context import Options, Run
 from loops_agent.text import safe
 from loops_agent.web.forms import Builder
-from loops_agent.web.places import GENERAL, LOCAL, Place, nested, secret_slots
+from loops_agent.web.places import GENERAL, LOCAL, Place
 
 T = TypeVar("T")
 TRIAL = "(trial)"  # no job can have this name, so a trial sees an empty ledger
@@ -72,6 +72,9 @@ def stored_secrets(agent: Agent, place: Place) -> list[str]:
 def check(agent: Agent, place: Place, draft: Draft) -> Any:
     """The settings of *draft*, which is to take the place of what is saved. Raises `ConfigError`."""
     settings, problems = place.convert(draft.settings), Problems()
+    for prefix, table in nested(settings):
+        with problems.under(prefix.rstrip(".")):
+            table.check_meaning()
     slots, before = secret_slots(settings), stored_secrets(agent, place)
     problems.update({key: "There is no such secret." for key in draft.secrets if key not in slots})
     for key, (owner, name) in slots.items():
@@ -140,6 +143,7 @@ async def suggest(agent: Agent, place: Place, draft: Draft, key: str) -> list[st
         settings = check(agent, place, draft)
     owner = dict(nested(settings)).get(key[: key.rfind(".") + 1])
     run = trial_run(agent, settings, draft.secrets)
+    run.options = Options(dry_run=True)
     if not (values := await answer(agent, agent.crawler.ask(run, lambda run: offer(run, owner)))):
         problems.raise_any()
     return [safe(value) for value in values]

@@ -9,20 +9,20 @@ from loops_agent.config import store
 from loops_agent.config.convert import Problems
 from loops_agent.config.model import Config
 from loops_agent.config.parse import check_name
-from loops_agent.config.settings import fields
+from loops_agent.config.settings import fields, secret_slots
 from loops_agent.errors import AgentError, ConfigError
 from loops_agent.state import jobs
 from loops_agent.web.drafts import Draft, check, saved_table
-from loops_agent.web.places import LOCAL, Place, places, secret_slots
+from loops_agent.web.places import LOCAL, Place, places
 
 
 @asynccontextmanager
-async def _changing(agent: Agent) -> AsyncIterator[None]:
+async def changing(agent: Agent) -> AsyncIterator[None]:
     """No run starts on half a change. Afterwards, secrets that have lost their last use are forgotten."""
 
-    def secrets(config: Config) -> dict[tuple[str, str], Any]:
+    def secrets(config: Config) -> dict[tuple[str, str, str], Any]:
         slots = [slot for _, settings in places(config) for slot in secret_slots(settings).values()]
-        return {(name, owner.secret_scope()): owner for owner, name in slots}
+        return {(name, owner.secret_scope(), owner._owner): owner for owner, name in slots}
 
     await agent.reload()
     before, release = secrets(agent.config), agent.scheduler.hold()
@@ -30,9 +30,9 @@ async def _changing(agent: Agent) -> AsyncIterator[None]:
         yield
     finally:
         release()
-    for name, scope in before.keys() - secrets(agent.config).keys():
-        if agent.secrets.is_stored(before[name, scope], name):
-            await agent.in_thread(agent.secrets.store, before[name, scope], name, None)
+    for slot in before.keys() - secrets(agent.config).keys():
+        if agent.secrets.is_stored(before[slot], slot[0]):
+            await agent.in_thread(agent.secrets.store, before[slot], slot[0], None)
 
 
 def _expect(place: Place, document: Any, revision: str) -> None:
@@ -85,7 +85,7 @@ async def save(agent: Agent, place: Place, draft: Draft) -> None:
         place.put(document, draft.settings)
 
     draft.settings = _without_nulls(draft.settings)
-    async with _changing(agent):
+    async with changing(agent):
         slots = secret_slots(check(agent, place, draft))
         await _edit(agent, place, change)
         for key, secret in draft.secrets.items():
@@ -101,6 +101,7 @@ async def duplicate(agent: Agent, place: Place, name: str = "") -> str:
     copy = place._replace(name=name or free_name(agent, place))
     check_new(agent, copy)
     await save(agent, copy, Draft(table))
+    await agent.in_thread(agent.secrets.copy, place.convert(table), copy.convert(table))
     return copy.name
 
 
@@ -113,17 +114,17 @@ def users(agent: Agent, place: Place) -> list[tuple[Place, str]]:
         if field.widget == place.noun
     ]
     found += [(Place("jobs", name), "then" if place.part == "jobs" else "target") for name in agent.config.disabled]
-    return [(user, key) for user, key in found if place.name in _listed((user.get(agent.live.tables) or {}).get(key))]
+    return [(user, key) for user, key in found if place.name in listed((user.get(agent.live.tables) or {}).get(key))]
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return [str(each) for each in (value if isinstance(value, list) else [] if value is None else [value])]
 
 
 def _repoint(document: store.Table, naming: list[tuple[Place, str]], old: str, new: str | None) -> None:
     for user, key in naming:
         if key in (table := user.get(document) or {}):
-            names = [name for each in _listed(table[key]) if (name := new if each == old else each)]
+            names = [name for each in listed(table[key]) if (name := new if each == old else each)]
             table[key] = names if isinstance(table[key], list) or not names else names[0]
 
 
@@ -141,7 +142,7 @@ async def rename(agent: Agent, place: Place, name: str) -> None:
         _repoint(document, naming, place.name, name)
         store.rename(document[place.part], place.name, name)
 
-    async with _changing(agent):
+    async with changing(agent):
         _check_movable(agent, place)
         check_new(agent, place._replace(name=name))
         revision, naming = place.revision(agent.live.tables), users(agent, place)
@@ -169,7 +170,7 @@ async def delete(agent: Agent, place: Place, revision: str | None = None) -> Non
         _repoint(document, naming, place.name, None)
         del document[place.part][place.name]
 
-    async with _changing(agent):
+    async with changing(agent):
         _check_movable(agent, place)
         expected = revision or place.revision(agent.live.tables)
         naming = [] if place == LOCAL else users(agent, place)
@@ -179,42 +180,3 @@ async def delete(agent: Agent, place: Place, revision: str | None = None) -> Non
         if place.part == "jobs":
             await agent.scheduler.cancel_job(place.name)
             await agent.query(lambda db: jobs.forget_job(db, place.name))
-
-
-def export(agent: Agent) -> bytes:
-    """Without comments, as people note passwords in them."""
-    import tomlkit
-
-    return tomlkit.dumps({"machine": agent.config.machine} | agent.live.tables).encode()
-
-
-async def import_(agent: Agent, content: bytes, replace: bool) -> list[str]:
-    """Add the tables of a file, and return the names of those that are here already and differ.
-
-    Only *replace* takes the machine name, since two computers of one name would overwrite each other's documents.
-    """
-    text = store.decode(content, "The file")
-    tables, kept = store.read_tables(text, "The file"), []
-    if not tables:
-        raise ConfigError({"": "The file holds no settings."})
-
-    def add(document: Any) -> None:
-        found = [Place("settings", key) for key in tables if key not in ("machine", "jobs", "targets")]
-        for part in ("targets", "jobs"):
-            if not isinstance(tables.get(part, {}), dict):
-                raise ConfigError({part: "Expected a table of keys and values."})
-            found += [Place(part, name) for name in tables.get(part, ())]
-        present = document.unwrap()
-        for place in found:
-            if place.get(present) is None:
-                place.put(document, place.get(tables) or {})
-            elif place.get(present) != place.get(tables):
-                kept.append(place.name)
-
-    async with _changing(agent):
-        if replace:
-            await agent.in_thread(store.replace, agent.home, text)
-            await agent.reload()
-        else:
-            await agent.edit(add)
-    return kept

@@ -89,6 +89,8 @@ def openapi(operations: list[Operation], models: list[Any]) -> dict[str, Any]:
     """*models* are described too, although no operation names them."""
     kinds = [Refusal, *models, *(kind for operation in operations for kind in operation.described_types())]
     schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    for component in components.values():
+        component.get("properties", {}).pop("_owner", None)
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         described = operation.describe(lambda kind: schemas[kinds.index(kind)])

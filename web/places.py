@@ -11,7 +11,7 @@ from loops_agent.config import store
 from loops_agent.config.convert import convert, registered
 from loops_agent.config.model import Config
 from loops_agent.config.parse import check_name, job_model
-from loops_agent.config.settings import Settings, about, fields
+from loops_agent.config.settings import Settings, about, nested
 
 Part = Literal["jobs", "targets", "settings"]
 
@@ -81,7 +81,7 @@ class Place(NamedTuple):
         return General if self == GENERAL else registry.load("sections", self.name), table
 
     def convert(self, table: dict[str, Any]) -> Any:
-        return convert(*self.model(table))
+        return convert(*self.model(table), f"{self.part}/{self.name}")
 
     def missing(self) -> NotFound:
         return NotFound(f"There is no {self.noun} “{self.name}”.")
@@ -95,26 +95,6 @@ def places(config: Config) -> Iterator[tuple[Place, Settings]]:
     yield from ((Place("jobs", name), job) for name, job in config.jobs.items())
     yield from ((Place("targets", name), target) for name, target in config.targets.items())
     yield from ((Place("settings", name), section) for name, section in config.sections.items())
-
-
-def nested(settings: Any, prefix: str = "") -> Iterator[tuple[str, Settings]]:
-    """*settings* and all tables in it, each with the start of its dotted keys."""
-    if isinstance(settings, Settings):
-        yield prefix, settings
-        settings = {key: getattr(settings, key) for key in fields(type(settings))}
-    if isinstance(settings, dict | list):
-        for key, inner in settings.items() if isinstance(settings, dict) else enumerate(settings):
-            yield from nested(inner, f"{prefix}{key}.")
-
-
-def secret_slots(settings: Any) -> dict[str, tuple[Settings, str]]:
-    """By dotted key, each secret that can be typed: the table that it belongs to, and its name there."""
-    return {
-        prefix + key.removesuffix("_env"): (owner, key.removesuffix("_env"))
-        for prefix, owner in nested(settings)
-        for key, field in fields(type(owner)).items()
-        if field.widget == "secret"
-    }
 
 
 def links(name: str, settings: Settings | None) -> dict[str, str]:

@@ -8,14 +8,17 @@ from twisted.web.server import Request
 from werkzeug.exceptions import NotFound
 
 from loops_agent.agent import Agent
+from loops_agent.crawler.job import CrawlJob
 from loops_agent.run.context import Options
 from loops_agent.state import problems
 from loops_agent.state.database import migrate
 from loops_agent.state.excerpts import other_failures
+from loops_agent.state.guard import current_hold
 from loops_agent.state.history import Event, History, Result
 from loops_agent.state.problems import Trouble
 from loops_agent.state.search import Entry
 from loops_agent.text import counted
+from loops_agent.transporter.job import TransferJob
 from loops_agent.web.requests import PAGE, Limit, Offset, offset_of
 from loops_agent.web.search import find_key
 from loops_agent.web.ui import Ui, argument
@@ -24,7 +27,10 @@ FIRST = 10  # of each list, on the page for all jobs
 
 
 class Attention(msgspec.Struct):
-    """What is wrong with one job. Counts end at 10,000. `run` is the last one, if it did not go well."""
+    """What is wrong with one job. Counts end at 10,000, but for `held`.
+
+    `run` is the last one, if it did not go well. `hold` names the held deletions, for a confirmation of just these.
+    """
 
     job: str
     failed: int
@@ -32,6 +38,7 @@ class Attention(msgspec.Struct):
     held: int
     run: Result | None
     disabled: str = ""
+    hold: int = 0
 
     def needs_attention(self) -> bool:
         return bool(self.failed or self.held or self.run or self.disabled)
@@ -56,13 +63,15 @@ async def attention(agent: Agent) -> list[Attention]:
 
     def of_job(db: sqlite3.Connection, name: str) -> Attention:
         failed, ignored, held = (problems.count(db, name, trouble) for trouble in get_args(Trouble))
+        hold, held = current_hold(db, name) if held else (0, 0)
         ended = (run for run in History(db).recent(name, 5, False) if run.status in ("ok", "partial", "failed"))
         run = next(ended, None)
-        if not getattr(config.jobs.get(name), "delivers_owed", lambda: True)():  # it has no ledger, as a table job
-            return Attention(name, 0, 0, run.held if run else 0, run if run and run.status != "ok" else None)
+        if name in config.jobs and not isinstance(config.jobs[name], CrawlJob | TransferJob):  # it has no ledger
+            held, hold = (run.held, run.hold) if run else (0, 0)
+            return Attention(name, 0, 0, held, run if run and run.status != "ok" else None, hold=hold)
         if run and (run.status == "ok" or (run.status == "partial" and not other_failures(db, run, FIRST))):
             run = None  # its failed items speak for themselves, for as long as they are not ignored
-        return Attention(name, failed, ignored, held, run, config.disabled.get(name, ""))
+        return Attention(name, failed, ignored, held, run, config.disabled.get(name, ""), hold)
 
     def of_all(db: sqlite3.Connection) -> list[Attention]:
         migrate(db, problems.PROBLEMS)

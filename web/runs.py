@@ -9,9 +9,10 @@ from werkzeug.exceptions import NotFound
 from loops_agent.agent import Agent
 from loops_agent.run.context import Options
 from loops_agent.state.excerpts import RunItem, run_events, run_items
+from loops_agent.state.guard import current_hold
 from loops_agent.state.history import Change, Event, Result
 from loops_agent.web.live import Live
-from loops_agent.web.requests import PAGE, Limit, Offset, offset_of
+from loops_agent.web.requests import PAGE, Limit, Offset, converted, offset_of
 from loops_agent.web.ui import Ui, argument
 
 
@@ -20,6 +21,9 @@ class RunRequest(msgspec.Struct, forbid_unknown_fields=True):
     verify: Annotated[bool, msgspec.Meta(description="Hash everything again and check the target.")] = False
     confirm_delete: Annotated[bool, msgspec.Meta(description="Allow deletions that were held back.")] = False
     force: Annotated[bool, msgspec.Meta(description="Run in spite of a pause or an unmet condition.")] = False
+    hold: Annotated[
+        int | None, msgspec.Meta(description="The hold that was shown. By default, all that is held now.")
+    ] = None
 
 
 class Started(msgspec.Struct):
@@ -34,7 +38,12 @@ async def find_job(agent: Agent, name: str) -> None:
 
 async def start(agent: Agent, name: str, wish: RunRequest) -> int:
     await find_job(agent, name)
-    return agent.scheduler.submit(name, Options(wish.dry_run, wish.verify, wish.confirm_delete), wish.force).result.id
+    hold = None
+    if wish.confirm_delete:  # decided now: a run that is under way may hold more before this one starts
+        hold = (await agent.query(lambda db: current_hold(db, name))).number
+        hold = hold if wish.hold is None else min(hold, wish.hold)
+    options = Options(wish.dry_run, wish.verify, wish.confirm_delete, hold=hold)
+    return agent.scheduler.submit(name, options, wish.force).result.id
 
 
 async def find_run(agent: Agent, number: int) -> Result:
@@ -78,7 +87,8 @@ def register(ui: Ui, live: Live) -> None:
 
     @ui.page("/jobs/<name>/run", "POST")
     async def start_page(request: Request, name: str) -> bytes:
-        wish = RunRequest(*(bool(argument(request, key)) for key in RunRequest.__struct_fields__))
+        wish = RunRequest(*(bool(argument(request, key)) for key in ("dry_run", "verify", "confirm_delete", "force")))
+        wish.hold = converted("hold", hold, int) if (hold := argument(request, "hold")) else None
         number = await start(agent, name, wish)
         return ui.back(request, f"/runs/{number}")
 

@@ -25,7 +25,8 @@ def print_result(result: Result, summary: str, as_json: bool) -> None:
     if result.message:
         print(f"  {result.message}")
     if result.held:
-        print("  To delete them, run again with --confirm-delete.")
+        which = f" --hold {result.hold}" if result.hold else ""
+        print(f"  To delete them, run again with --confirm-delete{which}.")
 
 
 class Problems(Observer):

@@ -24,7 +24,7 @@ class _Order(NamedTuple):
     """A run to ask of the agent, or with a *number*, one that it has queued."""
 
     job: str
-    wishes: dict[str, bool]
+    wishes: dict[str, bool | int]
     number: int | None = None
 
 
@@ -46,6 +46,7 @@ class RunJob(Command):
         parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
         parser.add_argument("--verify", action="store_true", help="hash everything again and check the target")
         parser.add_argument("--confirm-delete", action="store_true", help="allow deletions that were held back")
+        parser.add_argument("--hold", type=int, metavar="N", help="with --confirm-delete: only those of that hold")
         parser.add_argument("--force", action="store_true", help="run in spite of a pause or an unmet condition")
         parser.add_argument("--json", action="store_true", help="print one JSON object for each job")
 
@@ -54,10 +55,10 @@ class RunJob(Command):
         config, job = store.load(home), options.job
         check_job(config, job)
         if client := Client.of(home):
-            wishes = {name: True for name in ("dry_run", "verify", "confirm_delete", "force") if getattr(options, name)}
+            wishes = {name: getattr(options, name) for name in ("dry_run", "verify", "confirm_delete", "force", "hold")}
             results = self._ask(home, client, config, _Order(job, wishes))
         else:
-            chosen = Options(options.dry_run, options.verify, options.confirm_delete)
+            chosen = Options(options.dry_run, options.verify, options.confirm_delete, hold=options.hold)
             results = run_jobs(home, config, job, chosen, self._prepare, options.force)
         status = 0
         with on_interrupt(self._interrupt):

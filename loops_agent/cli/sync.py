@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from msgspec import structs
@@ -25,7 +25,7 @@ from loops_agent.state.history import Event, Result
 from loops_agent.state.schema import HISTORY, LEDGER
 from loops_agent.tables import address, settings
 from loops_agent.tables.job import TableJob
-from loops_agent.text import printable
+from loops_agent.text import printable, without_password
 
 NAME = "sync (command)"  # no job of the configuration can be called so
 _CSV_KEYS = ("delimiter", "encoding", "decimal", "date_order")
@@ -79,7 +79,8 @@ class Sync(Command):
             add(_option(name), metavar="N" if name in _LIMITS else "NAME", help=f"{field.title}. {field.description}")
         add("--create-tables", action="store_true", help="make tables that the target lacks")
         add("--dry-run", action="store_true", help="show old and new values, and change nothing")
-        add("--confirm-delete", action="store_true", help="allow deleting all or most rows of a table")
+        add("--confirm-delete", action="store_true", help="allow deletions that were held back")
+        add("--hold", type=int, metavar="N", help="with --confirm-delete: only those of that hold")
         add(
             "-W", "--warn", action="store_true", help="no change is expected: notify as agent.toml says if there is one"
         )
@@ -98,25 +99,28 @@ class Sync(Command):
         words = list(options.words)
         if len(words) < (not options.input) + (not options.output and not options.list_models):
             raise ConfigError({"": "Give a SOURCE and a TARGET, as in: loops-agent sync exports/ sqlite:///crm.db"})
-        source, _ = _side(home, options, "source", options.input or words.pop(0), bool(options.input))
+        source, origin = _side(home, options, "source", options.input or words.pop(0), bool(options.input))
         if options.list_models:
-            return _list(home, convert.convert(*convert.registered("crawlers", source)))
+            return _list(home, convert.convert(*convert.registered("crawlers", source), f"targets/{origin}"))
         target, name = _side(home, options, "target", options.output or words.pop(0), bool(options.output))
+        if any(without_password(word) != word for word in words):
+            raise ConfigError({"TABLE": "Leave the password out, and write a database as one URL."})
         keys = {key: getattr(options, key) for key in (*_JOB_KEYS, *_LIMITS, "handler")}
         keys = {key: value for key, value in keys.items() if value is not None} | {"source": source, "target": name}
         problems = convert.Problems()
         with problems.under("target"):
-            targets = {name: convert.convert(*convert.registered("transporters", target))}
+            targets = {name: convert.convert(*convert.registered("transporters", target), f"targets/{name}")}
         with problems.under(""):
             job = convert.convert(TableJob, keys | {"tables": _tables(words, options, source)})
+            job = structs.replace(job, source=structs.replace(job.source, _owner=f"targets/{origin}"))
         if problems:
             raise ConfigError({_option(key): why for key, why in problems.items()})
         return self._perform(home, Config("", targets, {NAME: job}), options)
 
     def _perform(self, home: Home, config: Config, options: argparse.Namespace) -> int:
-        """Only warning mode, which needs the notifications, leaves a trace in the agent's home."""
+        """Only held deletions, and warning mode, which needs the notifications, leave a trace in the agent's home."""
         with ExitStack() as stack:
-            run = Run(home, config, NAME, Options(options.dry_run, confirm_delete=options.confirm_delete))
+            run = Run(home, config, NAME, Options(options.dry_run, False, options.confirm_delete, hold=options.hold))
             run.observers.append(Problems() if options.json else _Lines())
             if options.warn:
                 from loops_agent.logger import alone
@@ -150,14 +154,21 @@ def _option(key: str) -> str:
 
 def _side(home: Home, options: argparse.Namespace, side: str, word: str, is_csv: bool) -> tuple[dict[str, Any], str]:
     """The table of settings for *word*, and its name in “CSV → crm”."""
+    if without_password(word) != word:
+        advice = f"Write a database as postgresql://USER@HOST/NAME, and use --{side}-password-env"
+        raise ConfigError({side.upper(): f"Leave the password out. {advice}."})
     if not is_csv and not os.path.exists(word) and re.fullmatch(r"[\w .-]+", word) and home.config.exists():
         named = store.read_tables(store.read_text(home)).get("targets", {}).get(word)
         if isinstance(named, dict):
+            with suppress(ConfigError):
+                store.load(home)  # which finds the target's stored password
             if not issubclass(convert.registered("transporters", named)[0], settings.Tables):
                 raise ConfigError({"": f"The target “{word}” holds no tables."})
             return named | _given(options, side, str(named["type"]).lower() == "csv"), word
     if not is_csv and re.search(r"\.(db|sqlite3?|db3)$", word, re.IGNORECASE) and "://" not in word:
         word = f"sqlite:///{word.replace('%', '%25').replace('?', '%3F')}"
+    if not is_csv and "://" not in word and address.is_mistyped(word):
+        raise ConfigError({side.upper(): "Write a database as a URL, such as postgresql://ann@db.example.org/crm."})
     if is_csv or "://" not in word:
         return {"type": "csv", "path": os.path.abspath(os.path.expanduser(word))} | _given(options, side, True), "CSV"
     try:

@@ -82,41 +82,41 @@ def registered(group: registry.Group, table: Any, key: str = "type", default: st
     return registry.load(group, name), rest
 
 
-def convert(model: type[S], table: Any) -> S:
-    """Raises `ConfigError`, with keys relative to *table*."""
+def convert(model: type[S], table: Any, owner: str = "") -> S:
+    """Raises `ConfigError`, with keys relative to *table*. *owner* is its place in the file, such as `jobs/mail`."""
     known, problems, values = fields(model), Problems(), {}
     for key, value in as_table(table).items():
         if key in known:
             with problems.under(key):
-                values[key] = _value(known[key], value)
+                values[key] = _value(known[key], value, f"{owner}/{key}")
         elif f"{key}_env" in known:
             problems[key] = f"Secrets are not kept in this file. Use {key}_env, or type it in the browser."
         else:
             problems[key] = f"There is no such key. {suggestion(key, known)}"
     problems.update({key: "This key is needed." for key in known if known[key].required and key not in table})
     problems.raise_any()
-    settings = model(**values)
+    settings = model(**values, _owner=owner)
     settings.check()
     return settings
 
 
-def _nested(model: type[Settings], table: Any) -> Any:
-    return convert(*registered(model.group, table)) if model.group else convert(model, table)
+def _nested(model: type[Settings], table: Any, owner: str) -> Any:
+    return convert(*registered(model.group, table), owner) if model.group else convert(model, table, owner)
 
 
-def _value(field: Field, value: Any) -> Any:
+def _value(field: Field, value: Any, owner: str) -> Any:
     kind, origin, inner = field.type, get_origin(field.type), (get_args(field.type) or (None,))[-1]
     if value is None and field.default is None and not field.required:
         return None
     if is_model(kind):
-        return _nested(kind, value)
+        return _nested(kind, value, owner)
     if origin is list:
         value = list(value) if isinstance(value, list | tuple) else [value]
     if origin in (list, dict) and is_model(inner):
         problems, converted = Problems(), {}
         for key, table in enumerate(value) if origin is list else as_table(value).items():
             with problems.under(str(key)):
-                converted[key] = _nested(inner, table)
+                converted[key] = _nested(inner, table, owner if origin is list else f"{owner}/{key}")
         problems.raise_any()
         return list(converted.values()) if origin is list else converted
     if origin is list:

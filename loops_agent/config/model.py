@@ -3,6 +3,7 @@
 Modules that define settings stay light: their methods import the working code when it is needed.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
@@ -168,6 +169,11 @@ class Config:
         """What decides the work of a job, for comparing with that in another configuration."""
         job = self.jobs[name]
         return job, self.machine, self.targets[job.target] if isinstance(job, TargetJob) else None
+
+    def outputs(self, home: Home) -> set[str]:
+        """The real paths of the files and folders that the agent writes, which crawlers leave out."""
+        writers = (*self.targets.values(), *self.sections.values())
+        return set(map(os.path.realpath, [str(home.path), *(path for each in writers for path in each.outputs(home))]))
 
     def section(self, model: type[S]) -> S:
         """The top-level table that *model*, registered under `loops_agent.sections`, describes."""

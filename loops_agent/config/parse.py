@@ -60,7 +60,7 @@ def parse(document: dict[str, Any], home: Home) -> Config:
                 tables[key] = as_table(value)
             elif key in registry.names("sections"):
                 with suppress(registry.LoadError):  # a broken plug-in must not stop the other jobs
-                    config.sections[key] = convert(registry.load("sections", key), value)
+                    config.sections[key] = convert(registry.load("sections", key), value, f"settings/{key}")
             elif key != "machine":
                 known = ["machine", "targets", "jobs", *registry.names("sections")]
                 raise ValueError(f"There is no such key. {suggestion(key, known)}")
@@ -71,7 +71,7 @@ def parse(document: dict[str, Any], home: Home) -> Config:
         with problems.under(f"targets.{name}"):
             check_name(name)
             try:
-                config.targets[name] = convert(*registered("transporters", table))
+                config.targets[name] = convert(*registered("transporters", table), f"targets/{name}")
             except registry.LoadError as error:
                 unloadable[name] = str(error)
 
@@ -80,7 +80,7 @@ def parse(document: dict[str, Any], home: Home) -> Config:
         with problems.under(f"jobs.{name}"):
             check_name(name)
             try:
-                job = convert(*job_model(table))
+                job = convert(*job_model(table), f"jobs/{name}")
             except registry.LoadError as error:
                 config.disabled[name] = str(error)
                 continue

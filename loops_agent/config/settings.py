@@ -1,6 +1,6 @@
 """Typed settings. Validation, forms, the API schema and the reference all read the same models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin
@@ -53,8 +53,13 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True):
     label: ClassVar[str] = ""
     group: ClassVar[Any] = None  # for an abstract model: the entry points among which a table's `type` chooses
 
+    _owner: str = ""  # where it stands in the file, such as `jobs/mail/source`; its stored secrets go by that
+
     def check(self) -> None:
         """Raise `ConfigError`, with keys relative to this table, if the values do not fit together."""
+
+    def check_meaning(self) -> None:
+        """Like `check`, for values that are easily meant otherwise. They stop a form and a run, not the whole file."""
 
     def outputs(self, home: "Home") -> list[str]:
         """For a target or a top-level table: the files and folders that it writes. Crawlers leave them out."""
@@ -99,6 +104,8 @@ def fields(model: type[Settings]) -> dict[str, Field]:
     """The fields of *model* by their key in the file, the required ones first."""
     found = []
     for info in msgspec.structs.fields(model):
+        if info.name == "_owner":
+            continue
         kind, meta = info.type, msgspec.Meta()
         if get_origin(kind) is Annotated:
             kind, meta = get_args(kind)[:2]
@@ -112,3 +119,23 @@ def fields(model: type[Settings]) -> dict[str, Field]:
             Field(info.name, info.type, kind, info.required, default, title, meta.description or "", **meta.extra or {})
         )
     return {field.name: field for field in sorted(found, key=lambda field: not field.required)}
+
+
+def nested(settings: Any, prefix: str = "") -> Iterator[tuple[str, Settings]]:
+    """*settings* and all tables in it, each with the start of its dotted keys."""
+    if isinstance(settings, Settings):
+        yield prefix, settings
+        settings = {key: getattr(settings, key) for key in fields(type(settings))}
+    if isinstance(settings, dict | list):
+        for key, inner in settings.items() if isinstance(settings, dict) else enumerate(settings):
+            yield from nested(inner, f"{prefix}{key}.")
+
+
+def secret_slots(settings: Any) -> dict[str, tuple[Settings, str]]:
+    """By dotted key, each secret that can be typed: the table that it belongs to, and its name there."""
+    return {
+        prefix + key.removesuffix("_env"): (owner, key.removesuffix("_env"))
+        for prefix, owner in nested(settings)
+        for key, field in fields(type(owner)).items()
+        if field.widget == "secret"
+    }

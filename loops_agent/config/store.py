@@ -6,11 +6,12 @@ import re
 import threading
 import tomllib
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from loops_agent.config.model import Config
 from loops_agent.config.parse import parse
+from loops_agent.config.secrets import Secrets
 from loops_agent.durable import replacing
 from loops_agent.errors import AgentError, ConfigError
 from loops_agent.home import Home
@@ -64,7 +65,14 @@ def read_tables(text: str, name: str = "agent.toml") -> dict[str, Any]:
 
 
 def load(home: Home) -> Config:
-    return parse(read_tables(read_text(home)), home)
+    return _in_force(read_tables(read_text(home)), home)
+
+
+def _in_force(tables: dict[str, Any], home: Home) -> Config:
+    config = parse(tables, home)
+    with suppress(AgentError, OSError):  # whoever needs a secret reports that
+        Secrets(home).assign(config)
+    return config
 
 
 def revision(text: str) -> str:
@@ -94,14 +102,34 @@ def save(home: Home, edit: Callable[[Table], None], expected: str | None = None)
 
 
 def replace(home: Home, text: str) -> None:
-    """Make *text* the whole configuration, if it is valid. The former one is kept as `agent.toml.old`."""
+    """Make *text* the whole configuration, if it is valid. The former one is kept for `undo_replace`."""
     parse(read_tables(text), home)
     with _saving(home):
-        if home.config.exists():
-            with replacing(home.config.with_suffix(".toml.old")) as file:
-                file.write(home.config.read_bytes())
-        with replacing(home.config) as file:
-            file.write(text.encode())
+        Secrets(home).back_up()
+        _swap(home, text.encode())
+
+
+def can_undo(home: Home) -> bool:
+    return home.config.with_suffix(".toml.old").exists()
+
+
+def undo_replace(home: Home) -> None:
+    """Swap the configuration and its secrets for those from before the last `replace`."""
+    if not can_undo(home):
+        raise AgentError("The configuration has not been replaced, so there is nothing to undo.")
+    with _saving(home):
+        former = home.config.with_suffix(".toml.old").read_bytes()
+        parse(read_tables(decode(former)), home)
+        if home.secrets.with_suffix(".json.old").exists():
+            Secrets(home).restore()
+        _swap(home, former)
+
+
+def _swap(home: Home, content: bytes) -> None:
+    with replacing(home.config.with_suffix(".toml.old")) as file:
+        file.write(home.config.read_bytes() if home.config.exists() else b"")
+    with replacing(home.config) as file:
+        file.write(content)
 
 
 @contextmanager
@@ -143,7 +171,7 @@ class LiveConfig:
         self._home = home
         self._text = read_text(home)
         self.tables = read_tables(self._text)
-        self.current = parse(self.tables, home)
+        self.current = _in_force(self.tables, home)
         self.revision = revision(self._text)
         self.error: ConfigError | None = None  # why the file on disk is not in force
         self._refreshing = threading.Lock()
@@ -156,7 +184,7 @@ class LiveConfig:
                 text = read_text(self._home)
                 if text != self._text or self.error:
                     tables = read_tables(text)
-                    self.current = parse(tables, self._home)
+                    self.current = _in_force(tables, self._home)
                     self._text, self.tables, self.revision, self.error = text, tables, revision(text), None
             except ConfigError as error:
                 self.error = error

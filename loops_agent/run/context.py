@@ -14,6 +14,7 @@ from loops_agent.config.secrets import Secrets
 from loops_agent.errors import Cancelled
 from loops_agent.home import Home
 from loops_agent.state.database import connect
+from loops_agent.state.guard import current_hold
 from loops_agent.state.history import Change, Changed, Event, History, Level, Result
 from loops_agent.state.ledger import Ledger
 from loops_agent.state.schema import HISTORY, LEDGER
@@ -37,7 +38,8 @@ class Options(Struct, frozen=True):
     verify: bool = False
     confirm_delete: bool = False
     hints: frozenset[str] | None = None  # what `Source.watch` reported; the crawler may look at that alone
-    owed_only: bool = False  # deliver what is owed without crawling
+    owed_only: bool = False  # deliver what is owed, without crawling unless there is something to delete
+    hold: int | None = None  # the one that `confirm_delete` is for; by default that at the start of the run
 
 
 class Observer:
@@ -80,6 +82,7 @@ class Run:
         self._events: list[Event] = []
         self._changes: list[Changed] = []
         self._logged = 0
+        self._confirmed: int | None = None
 
     @property
     def job(self) -> Job:
@@ -104,6 +107,15 @@ class Run:
         finally:
             self._close_ledger()
             self.owner = self.name
+
+    def confirmed_hold(self, db: sqlite3.Connection) -> int:
+        """The number up to which held deletions are released. Ask before anything is added to the hold."""
+        if not self.options.confirm_delete:
+            return 0
+        if self._confirmed is None:
+            latest = current_hold(db, self.owner).number
+            self._confirmed = latest if self.options.hold is None else min(latest, self.options.hold)
+        return self._confirmed
 
     def report(self) -> Result:
         """The result so far. It does not count as ended before the scheduler has started the following jobs."""

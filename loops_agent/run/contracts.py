@@ -1,7 +1,7 @@
 """What a crawler and a transporter must do. Both are plain blocking code on the thread of one run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from loops_agent.items import Document, Finding, Item, Parcel
 
@@ -26,6 +26,10 @@ class Crawler(ABC):
         Raises `Gone` (also if it no longer passes the gate), `NotYet`, `ItemError`, `OSError` or `SourceUnavailable`.
         """
 
+    def roots(self) -> Iterable[str]:
+        """After `crawl`: further folders that the deletion guard judges by themselves, like a `Covered.root`."""
+        return ()
+
     def close(self) -> None:  # noqa: B027
         pass
 
@@ -46,6 +50,10 @@ class Transporter(ABC):
     def description(self) -> str:
         """Names the form of the metadata. When it changes, the metadata is sent again."""
         return ""
+
+    def permissions(self, document: Document) -> int:
+        """Names who may not read its copy of *document*. When that changes, it is asked to `describe` it again."""
+        return 0
 
     def begin(self, service: str, predefined: dict[str, str]) -> None:  # noqa: B027
         """Learn the crawler's `service` and the job's metadata. Comes first, and does no I/O."""

@@ -15,13 +15,19 @@ from loops_agent.state.database import transaction
 from loops_agent.state.history import Change
 from loops_agent.state.likeness import fold_path, likeness
 from loops_agent.state.schema import DOOMED, OWED
-from loops_agent.text import safe
+from loops_agent.text import counted, safe
 
 BATCH_ITEMS = 512
 BATCH_BYTES = 8 * 2**20
 RECORD_SECONDS = 0.5
 ROUNDS = 4  # of asking for items that are still being written
 _NOTHING = Document("", None)
+
+
+def _is_in_the_way(item: Item, others: Sequence[Item]) -> bool:
+    """Whether it is a file where one of *others* needs a folder, or the reverse."""
+    key = f"{item.key}/"
+    return any(key.startswith(f"{other.key}/") or other.key.startswith(key) for other in others)
 
 
 class Delivery:
@@ -36,9 +42,11 @@ class Delivery:
         self._recorded_at = time.monotonic()
         self._again_at: float | None = None  # when the items that were put back can be asked for
         self._last_round = self._has_sent = False
+        self._failed: list[Item] = []  # some of the uploads that failed
+        self._endangered: set[tuple[int, bytes]] = set()
 
     def offer(self, items: Sequence[Item]) -> None:
-        """Start on freshly listed items. Twins wait, as the deletion of one may have to make room for the other."""
+        """Start on freshly listed items. Twins wait, and go one at a time."""
         twins = self._twins(items)
         self._ledger.put_back([item for item in items if item.row in twins])
         self._run.expected += len(items) - len(twins)
@@ -55,10 +63,22 @@ class Delivery:
         self._run.result.unchanged += len(same)
 
     def drain(self) -> None:
-        """Deliver whatever else is owed, and wait for the end of it all."""
-        self._flush()
+        """Deliver whatever else is owed, then delete, and wait for the end of it all.
+
+        While uploads are missing, what has vanished may be their only copy under an old name, so it stays.
+        """
+        self._drain_uploads()
+        missing = [] if self._transporter.exact else self._failed + self._ledger.undelivered()
+        waiting = 0
         for items in self._queue(DOOMED):
-            self._delete(items)
+            ready = [item for item in items if _is_in_the_way(item, missing)] if missing else items
+            waiting += len(items) - len(ready)
+            self._delete(ready, missing)
+        if waiting:
+            self._run.log("warn", f"{counted(waiting, 'deletion')} must wait until all uploads have succeeded.")
+        self._drain_uploads()
+
+    def _drain_uploads(self) -> None:
         for round_number in range(1, ROUNDS + 1):
             self._flush()
             while self._again_at and not self._run.hurried and (left := self._again_at - time.monotonic()) > 0:
@@ -123,6 +143,7 @@ class Delivery:
                     same.append(item)
                     continue
                 parcel.rivals = self._rivals(item) if twins else None
+                parcel.maybe_there = item.row in self._endangered
             except SourceUnavailable as error:
                 self.unreadable = error
                 continue
@@ -141,11 +162,15 @@ class Delivery:
         self._send(parcels)
 
     def _decide(self, item: Item, document: Document) -> Parcel | None:
+        permissions = self._transporter.permissions(document)
+        parcel = Parcel("send", item, item.path or document.path, document, described=self.described ^ permissions)
         if item.sha256 is None or item.size != document.size or item.sha256 != self._digest(document):
-            return Parcel("send", item, item.path or document.path, document)
-        if item.described != self.described and (self._transporter.describes or not item.delivered):
-            return Parcel("describe", item, item.path or document.path, document)
-        return Parcel("verify", item, item.path or document.path, document) if self._run.options.verify else None
+            return parcel
+        if item.described != parcel.described and (self._transporter.describes or permissions or not item.delivered):
+            parcel.action = "describe"
+            return parcel
+        parcel.action = "verify"
+        return parcel if self._run.options.verify else None
 
     def _digest(self, document: Document) -> bytes | None:
         if document.sha256 is None:
@@ -153,10 +178,12 @@ class Delivery:
                 self._send(())  # keeps other transfers moving, and lets the run be cancelled
         return document.sha256
 
-    def _delete(self, items: Sequence[Item]) -> None:
+    def _delete(self, items: Sequence[Item], missing: Sequence[Item]) -> None:
         # The target may take a deletion for that of a twin, or of a folder that has the item's name by now.
         for endangered in (*self._twins(items).values(), *map(self._ledger.below, items)):
             self._ledger.owe(endangered)
+            self._endangered.update(item.row for item in endangered if item.sha256)
+        self._ledger.put_back([blocked for blocked in missing if _is_in_the_way(blocked, items)])
         self._send([Parcel("delete", item, item.path or item.key, _NOTHING) for item in items])
 
     def _send(self, parcels: Sequence[Parcel]) -> None:
@@ -209,11 +236,11 @@ class Delivery:
                         changes["deleted", item.folder].append(item.name)
                 else:
                     sent.append(parcel)
-                    if parcel.redundant:
-                        run.result.unchanged += 1
+                    if parcel.redundant or parcel.maybe_there:
+                        run.result.unchanged += not parcel.maybe_there  # else this run has counted it before
                     else:
                         changes["updated" if item.delivered else "created", item.folder].append(item.name)
-            ledger.confirm(sent, self.described)
+            ledger.confirm(sent)
             ledger.settle(verified)
             ledger.remove(deleted)
         run.handled += len(ended)
@@ -230,12 +257,14 @@ class Delivery:
             self._run.log("info", message, item.key)
             return
         if parcel.data_confirmed:
-            self._ledger.confirm([parcel], None)
+            self._ledger.confirm([parcel], data_only=True)
         elif parcel.action == "send" and parcel.document is not _NOTHING:
             self._ledger.distrust([item])  # it may have begun as `verify`, which casts no doubt beforehand
         self._ledger.fail([(item, message)])
         if not isinstance(error, NotYet):
             self._run.fail(item.key, message)
+            if parcel.action != "delete" and len(self._failed) < BATCH_ITEMS:
+                self._failed.append(item)
         elif self._last_round:
             self._run.log("warn", message, item.key)
         else:

@@ -9,6 +9,7 @@ from loops_agent.items import Covered, Finding, Listing, Skipped
 from loops_agent.run.context import Run
 from loops_agent.run.contracts import Crawler, Transporter
 from loops_agent.run.delivery import BATCH_BYTES, BATCH_ITEMS, Delivery
+from loops_agent.state.guard import current_hold
 from loops_agent.state.schema import DOOMED, HELD, OWED
 from loops_agent.state.survey import Survey
 from loops_agent.text import counted
@@ -25,6 +26,7 @@ def move(
     delete: bool = False,
     crawl: bool = True,
     send: bool = True,
+    guarded: bool = True,
 ) -> None:
     """Queue what is new, deliver what is owed, or both. Closes *crawler* and *transporter*."""
     ledger, result, predefined = run.ledger, run.result, predefined or {}
@@ -35,15 +37,16 @@ def move(
         delivery = Delivery(run, crawler, transporter, predefined)
         ledger.aim(transporter.destination(), delivery.described, deleting)
         try:
-            if crawl:
-                _crawl(run, crawler, delivery, send, deleting, transporter.exact)
+            if crawl or ledger.count(DOOMED):  # only what is missing right now may be deleted
+                _crawl(run, crawler, delivery, send, deleting, transporter.exact, guarded)
             if send:
                 delivery.drain()
                 if not delivery.outage and not delivery.pretends:
                     transporter.finish()
         finally:
             delivery.record()
-            result.pending, result.held = ledger.count(OWED, DOOMED), ledger.count(HELD) if crawl else 0
+            result.pending, result.held = ledger.count(OWED, DOOMED), ledger.count(HELD)
+            result.hold = current_hold(ledger.db, run.owner).number if result.held else 0
     if failure := delivery.outage or delivery.unreadable:
         raise failure
     if result.held or (send and result.pending):
@@ -53,9 +56,11 @@ def move(
         run.log("warn", result.message)
 
 
-def _crawl(run: Run, crawler: Crawler, delivery: Delivery, send: bool, deleting: bool, exact: bool) -> None:
+def _crawl(
+    run: Run, crawler: Crawler, delivery: Delivery, send: bool, deleting: bool, exact: bool, guarded: bool
+) -> None:
     """Goes on when the target is down, so that the ledger knows all that is owed."""
-    options = run.options
+    options, complete = run.options, run.options.hints is None
     survey = Survey(run.ledger, run.result.id, sending=send, deleting=deleting, exact=exact, verify=options.verify)
     try:
         for found in _gather(crawler.crawl()):
@@ -67,6 +72,7 @@ def _crawl(run: Run, crawler: Crawler, delivery: Delivery, send: bool, deleting:
                 if found.severity == "unavailable":
                     delivery.unreadable = SourceUnavailable(found.reason)
                 if found.severity != "filtered":
+                    complete = False
                     run.fail(found.folder, found.reason)
             else:
                 items = survey.compare(found)
@@ -77,7 +83,9 @@ def _crawl(run: Run, crawler: Crawler, delivery: Delivery, send: bool, deleting:
         return
     if exact and options.hints is None and not delivery.unreadable:
         survey.cover(Covered("", root=False))  # also what came from folders that the job no longer names
-    run.result.message = survey.condemn(options.confirm_delete) or ""
+    run.result.message = survey.condemn(crawler.roots(), run.confirmed_hold(run.ledger.db), complete, guarded) or ""
+    if not delivery.unreadable:
+        survey.end()
 
 
 def _gather(findings: Iterator[Finding]) -> Iterator[list[Listing] | Skipped | Covered]:

@@ -89,7 +89,7 @@ def _unreachable(home: Home, config: Config, name: str) -> str | None:
     address, outputs = urlsplit(getattr(target, "url", "")), target.outputs(home)
     if address.scheme == "file" or not address.hostname:
         # What a target makes by itself need not be there yet, but the place for it must.
-        folders = outputs[:1] if address.scheme == "file" else [os.path.dirname(path) for path in outputs[:1]]
+        folders = map(os.path.dirname, outputs[:1])
         return next((f"{folder} is missing" for folder in folders if not os.path.isdir(folder)), None)
     address, why = _proxy(address, getattr(target, "proxy", "none")) or address, None
     for port in (address.port,) if address.port else _PORTS.get(address.scheme.partition("+")[0], ()):

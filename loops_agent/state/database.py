@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -23,7 +23,7 @@ class Schema(NamedTuple):
     """The tables of one part of the agent. Its version is the number of steps; a released step never changes."""
 
     name: str
-    steps: list[str]  # each is SQL statements, separated by semicolons
+    steps: list[str | Callable[[sqlite3.Connection], None]]  # a text is SQL statements, separated by semicolons
 
 
 class Damaged(AgentError):
@@ -102,8 +102,11 @@ def migrate(db: sqlite3.Connection, schema: Schema) -> None:
         if version() > len(schema.steps):
             raise AgentError("state.sqlite was written by a newer version of loops agent. Install that version.")
         for step in schema.steps[version() :]:
-            for statement in step.split(";"):
-                db.execute(statement)
+            if callable(step):
+                step(db)
+            else:
+                for statement in step.split(";"):
+                    db.execute(statement)
         db.execute("INSERT OR REPLACE INTO schemas VALUES (?, ?)", (schema.name, len(schema.steps)))
 
 

@@ -33,6 +33,7 @@ class Result(msgspec.Struct):
     started: float | None = None
     ended: float | None = None
     following: list[int] = []  # runs that were started because this one succeeded
+    hold: int = 0  # names the `held` deletions, for a confirmation of just these
 
     def counts(self) -> str:
         names = ("created", "updated", "deleted", "unchanged", "failed", "pending")

@@ -11,6 +11,7 @@ from typing import Any
 
 from loops_agent.items import Item, Parcel
 from loops_agent.state.database import connect, decode, encode, transaction
+from loops_agent.state.guard import RELEASED
 from loops_agent.state.jobs import job_id
 from loops_agent.state.likeness import likeness
 from loops_agent.state.schema import DONE, DOOMED, HELD, LEDGER, OWED
@@ -52,6 +53,8 @@ class Ledger:
         db.execute("INSERT INTO folders SELECT * FROM kept.folders WHERE job IN (SELECT id FROM jobs)")
         db.execute("INSERT INTO memos SELECT * FROM kept.memos WHERE job IN (SELECT id FROM jobs)")
         db.execute("INSERT INTO items SELECT * FROM kept.items WHERE folder IN (SELECT id FROM folders)")
+        db.execute("INSERT INTO held SELECT * FROM kept.held WHERE job IN (SELECT id FROM jobs)")
+        db.execute("INSERT OR IGNORE INTO holds SELECT * FROM kept.holds ORDER BY id DESC LIMIT 1")
         db.execute("DETACH kept")
         return cls(db, job)
 
@@ -63,6 +66,7 @@ class Ledger:
             if not deleting:
                 self._reprieve()
             if before[0] != destination:
+                self.db.execute("DELETE FROM held WHERE job = :job", values)
                 self.db.execute(
                     f"""UPDATE items SET state = {OWED}, run = NULL, sha256 = NULL, delivered = NULL, receipt = NULL,
                     error = NULL WHERE {OF_JOB}""",
@@ -96,6 +100,8 @@ class Ledger:
                     self.db.executemany(item_row, rows)
 
     def _reprieve(self) -> None:
+        """A hold stays on record, in case deleting is switched on again. A confirmation does not."""
+        self.db.execute(f"DELETE FROM held WHERE job = ? AND hold = {RELEASED}", (self.job,))
         self.db.execute(
             f"""UPDATE items INDEXED BY items_open SET state = {DONE}, fingerprint = NULL, error = NULL
             WHERE state != 0 AND state IN ({HELD}, {DOOMED}) AND {OF_JOB}""",
@@ -126,11 +132,21 @@ class Ledger:
     def count(self, *states: int) -> int:
         return count_open(self.db, self.job, *states)
 
+    def undelivered(self) -> list[Item]:
+        """Up to a page of the owed items of which the target has no version."""
+        query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
+            WHERE i.state != 0 AND i.state = {OWED} AND i.delivered IS NULL AND f.job = ? LIMIT {PAGE}"""
+        return [_item(row) for row in self.db.execute(query, (self.job,))]
+
     def queue(self, state: int, run: int) -> Iterator[list[Item]]:
-        """Pages of the items in *state* that *run* has not taken up yet, which it hereby does."""
+        """Pages of the items in *state* that *run* has not taken up yet, which it hereby does.
+
+        Deletions are only those that the `Survey` of *run* has found.
+        """
         query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
             WHERE i.state != 0 AND (i.folder, i.state, i.name) > (?, ?, ?) AND i.state = ? AND f.job = ?
-            AND i.run IS NOT ? ORDER BY i.folder, i.state, i.name LIMIT {PAGE}"""
+            AND {"i.run = -?" if state == DOOMED else "i.run IS NOT ?"}
+            ORDER BY i.folder, i.state, i.name LIMIT {PAGE}"""
         folder, name = 0, b""
         while items := [_item(row) for row in self.db.execute(query, (folder, state, name, state, self.job, run))]:
             folder, name = items[-1].row
@@ -170,9 +186,9 @@ class Ledger:
         rows = [item.row for item in items]
         self._update(f"state = {OWED}, sha256 = NULL, run = -abs(run)", rows, f"state IN ({DONE}, {OWED})")
 
-    def confirm(self, parcels: Sequence[Parcel], described: int | None) -> None:
-        """Record what the target now holds. Without *described*, that is the data alone."""
-        now = time.time() if described is not None else None
+    def confirm(self, parcels: Sequence[Parcel], data_only: bool = False) -> None:
+        """Record what the target now holds."""
+        now = None if data_only else time.time()
         self._update(
             """state = ?, sha256 = ?, size = ?, described = ?, delivered = coalesce(?, delivered), path = ?,
             receipt = coalesce(?, receipt), error = NULL""",
@@ -181,7 +197,7 @@ class Ledger:
                     DONE if now else OWED,
                     parcel.document.sha256,
                     parcel.document.size,
-                    described,
+                    parcel.described if now else None,
                     now,
                     None if parcel.path == parcel.item.key else encode(parcel.path),
                     parcel.receipt,
@@ -211,7 +227,12 @@ class Ledger:
         """The target has confirmed that *items* are deleted."""
         with transaction(self.db):
             self.db.executemany(f"DELETE FROM items WHERE {_ROW}", [item.row for item in items])
+            self.end_hold([item.row for item in items])
             self._distrust_digests(items)
+
+    def end_hold(self, rows: Iterable[tuple[int, bytes]]) -> None:
+        """These items have returned, or are deleted."""
+        self.db.executemany(f"DELETE FROM held WHERE job = {self.job} AND scope = x'' AND {_ROW}", rows)
 
     def _distrust_digests(self, items: Sequence[Item]) -> None:
         self.db.executemany("UPDATE folders SET digest = NULL WHERE id = ?", {item.row[:1] for item in items})

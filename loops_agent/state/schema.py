@@ -1,6 +1,7 @@
 """The tables that every run uses."""
 
 from loops_agent.state.database import Schema
+from loops_agent.state.migrations import redact_addresses
 
 # `items.state`. A vanished item that is not to be deleted stays DONE, so that it is recognised if it returns.
 DONE = 0
@@ -47,7 +48,22 @@ LEDGER = Schema(
         CREATE INDEX items_open ON items (folder, state) WHERE state != 0;
         CREATE INDEX items_alike ON items (likeness);
         CREATE TABLE memos (job INTEGER, key TEXT, value TEXT NOT NULL, PRIMARY KEY (job, key)) WITHOUT ROWID
-        """
+        """,
+        f"""
+        ALTER TABLE items ADD COLUMN origin TEXT;
+        CREATE TABLE holds (id INTEGER PRIMARY KEY AUTOINCREMENT);
+        CREATE TABLE held (
+            job INTEGER,
+            scope BLOB, -- empty for the ledger's items, else it names a table
+            folder INTEGER,
+            name BLOB,
+            hold INTEGER NOT NULL, -- 0 once it is confirmed
+            PRIMARY KEY (job, scope, folder, name)
+        ) WITHOUT ROWID;
+        INSERT INTO holds VALUES (1);
+        INSERT INTO held SELECT job, x'', folder, name, 1 FROM items JOIN folders ON id = folder WHERE state = {HELD}
+        """,
+        redact_addresses,
     ],
 )
 

@@ -2,19 +2,21 @@
 
 import hashlib
 import marshal
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from loops_agent.items import UNSURE, Covered, Fingerprint, Item, Listing, Skipped
 from loops_agent.state.database import encode, insert, transaction
+from loops_agent.state.guard import RELEASED, DeletionGuard, Loss
 from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_from
 from loops_agent.state.likeness import likeness
 from loops_agent.state.schema import DONE, DOOMED, HELD, IGNORED, OWED
 
-_KNOWN = f"SELECT i.name, i.state, i.fingerprint, i.run, {ITEM_COLUMNS} FROM items i WHERE i.folder = ?"
+_KNOWN = f"SELECT i.name, i.state, i.fingerprint, i.run, i.origin, {ITEM_COLUMNS} FROM items i WHERE i.folder = ?"
 _BELOW = "SELECT id FROM folders WHERE job = :job AND path >= :path AND path < :high AND (path = :path OR path > :low)"
 _VANISHED = "(folder, name) IN (SELECT folder, name FROM temp.vanished)"
-_SMALL_JOB = 20
+_HELD = "SELECT folder, name FROM held WHERE job = :job AND scope = x''"
+_JUDGED = "judged"  # a memo: the last run whose crawl came to its end
 _LOOKUP = 500
 Offered = dict[bytes, tuple[str, Fingerprint]]  # by the name as it is stored
 
@@ -31,14 +33,15 @@ class Survey:
         self._run = run if sending else None
         self._deleting, self._exact, self._verify = deleting, exact, verify
         self._roots: list[str] = []
+        self._has_hold = bool(self._db.execute(_HELD, {"job": ledger.job}).fetchone())
         self.unchanged = 0
         if deleting:
+            self._guard = DeletionGuard(self._db, ledger.job)
             self._db.executescript(
                 """
-                DROP TABLE IF EXISTS temp.visited; DROP TABLE IF EXISTS temp.unseen; DROP TABLE IF EXISTS temp.vanished;
+                DROP TABLE IF EXISTS temp.visited; DROP TABLE IF EXISTS temp.unseen;
                 CREATE TEMP TABLE visited (folder INTEGER PRIMARY KEY);
                 CREATE TEMP TABLE unseen (folder INTEGER, name BLOB, PRIMARY KEY (folder, name)) WITHOUT ROWID;
-                CREATE TEMP TABLE vanished (folder INTEGER, name BLOB, PRIMARY KEY (folder, name)) WITHOUT ROWID;
                 """
             )
 
@@ -77,6 +80,10 @@ class Survey:
 
         names = [name.encode("utf-8", "surrogatepass") for name in listing.fingerprints]
         offered = dict(zip(names, listing.fingerprints.items(), strict=True))
+        if found and found[2] and kept:
+            self._keep("folder = ? AND name = ?", [(folder, encode(name)) for name in kept])
+        if self._has_hold:
+            self._ledger.end_hold((folder, name) for name in (*names, *map(encode, kept)))
         if found and listing.whole and not listing.locators and not self._verify:
             offered = self._unsettled(folder, offered)
         owed = self._record(listing, folder, offered, self._known(folder, list(offered)) if found else {})
@@ -94,6 +101,14 @@ class Survey:
                 digest = None
         db.execute("UPDATE folders SET digest = ? WHERE id = ? AND digest IS NOT ?", (digest, folder, digest))
         return owed
+
+    def _keep(self, condition: str, rows: Sequence[Any]) -> None:
+        """Call off the deletion of these items."""
+        self._db.executemany(
+            f"""UPDATE items SET state = {DONE}, fingerprint = NULL, error = NULL
+            WHERE state IN ({HELD}, {DOOMED}) AND {condition}""",
+            rows,
+        )
 
     def _unsettled(self, folder: int, offered: Offered) -> Offered:
         """Those that are not delivered as they are. Two columns of the whole folder are cheaper than `_known`."""
@@ -114,12 +129,13 @@ class Survey:
 
     def _record(self, listing: Listing, folder: int, offered: Offered, known: dict[bytes, Any]) -> list[Item]:
         owed, new, changed, moved = [], [], [], []
-        job, run, path = self._ledger.job, self._run, listing.folder
+        job, run, path, origin = self._ledger.job, self._run, listing.folder, listing.origin
         for blob, (name, fingerprint) in offered.items():
             locator = listing.locators.get(name)
             if (row := known.get(blob)) is None:
                 item = Item(path, name, (folder, blob))
-                new.append((OWED, self._number, folder, blob, fingerprint, likeness(job, path, name), run, locator))
+                mark = likeness(job, path, name)
+                new.append((OWED, self._number, folder, blob, fingerprint, mark, run, locator, origin))
             else:
                 if row[1] == IGNORED:
                     same = str(row[2]).partition(UNSURE)[0] == str(fingerprint).partition(UNSURE)[0]
@@ -127,21 +143,21 @@ class Survey:
                     same = row[2] == fingerprint and row[1] == DONE and not self._verify
                 if same or (run is not None and row[3] == run):  # the latter is listed twice in this crawl
                     self.unchanged += 1
-                    if locator != row[4]:
-                        moved.append((locator, folder, blob))
+                    if (origin, locator) != row[4:6]:
+                        moved.append((locator, origin, folder, blob))
                     continue
-                item = item_from(path, name, (folder, blob), row[4:])
-                changed.append((fingerprint, run, locator, folder, blob))
+                item = item_from(path, name, (folder, blob), row[5:])
+                changed.append((fingerprint, run, locator, origin, folder, blob))
             item.locator, item.document, item.listed = locator, listing.documents.get(name), True
             owed.append(item)
-        insert(self._db, "items (state, found, folder, name, fingerprint, likeness, run, locator)", new)
+        insert(self._db, "items (state, found, folder, name, fingerprint, likeness, run, locator, origin)", new)
         for statement, rows in (
             (
-                f"""UPDATE items SET state = {OWED}, fingerprint = ?, run = coalesce(?, run), locator = ?
+                f"""UPDATE items SET state = {OWED}, fingerprint = ?, run = coalesce(?, run), locator = ?, origin = ?
                 WHERE folder = ? AND name = ?""",
                 changed,
             ),
-            ("UPDATE items SET locator = ? WHERE folder = ? AND name = ?", moved),
+            ("UPDATE items SET locator = ?, origin = ? WHERE folder = ? AND name = ?", moved),
         ):
             if rows:
                 self._db.executemany(statement, rows)
@@ -174,32 +190,49 @@ class Survey:
             if covered.root:
                 self._roots.append(covered.folder)
 
-    def condemn(self, confirmed: bool) -> str | None:
-        """Owe the deletion of what has vanished, or hold it back and say why."""
+    def condemn(self, roots: Iterable[str], confirmed: int, complete: bool, guarded: bool = True) -> str | None:
+        """Owe the deletion of what has vanished, or hold it back and say why.
+
+        *confirmed* is the number of the hold to release. A *complete* crawl has seen all that the job names.
+        """
         if not self._deleting:
             return None
-        db, job = self._db, {"job": self._ledger.job}
+        db, values = self._db, {"job": self._ledger.job, "run": self._number}
         with transaction(db):
-            db.execute(f"DELETE FROM items WHERE {_VANISHED} AND run IS NULL AND delivered IS NULL")  # never sent
-            held = f"SELECT folder, name FROM items INDEXED BY items_open WHERE state != 0 AND state = {HELD}"
-            reason = None
-            if not confirmed and db.execute(f"SELECT 1 FROM items WHERE {_VANISHED} AND state != {DOOMED}").fetchone():
-                self._vanish(f"{held} AND {OF_JOB}", job)
-                reason = self._too_many()
-            state = HELD if reason else DOOMED
-            db.execute(f"UPDATE items SET state = {state}, error = NULL WHERE {_VANISHED} AND state != {DOOMED}")
+            never_sent = f"{_VANISHED} AND run IS NULL AND delivered IS NULL"
+            db.execute(f"DELETE FROM items WHERE {never_sent} AND (folder, name) NOT IN ({_HELD})", values)
+            db.execute(
+                """DELETE FROM vanished AS v
+                WHERE NOT EXISTS (SELECT 1 FROM items WHERE (folder, name) = (v.folder, v.name))"""
+            )
+            if not guarded:
+                db.execute("DELETE FROM held WHERE job = :job", values)
+            reason = self._guard.review(self._losses(roots) if guarded else (), confirmed)
+            waiting = f"(folder, name) IN ({_HELD} AND hold != {RELEASED})"
+            db.execute(f"UPDATE items SET state = {DOOMED}, run = -:run WHERE {_VANISHED} AND NOT {waiting}", values)
+            if self._has_hold or reason:
+                db.execute(f"UPDATE items SET state = {HELD}, error = NULL WHERE {waiting} AND state != {HELD}", values)
+                db.execute(f"UPDATE items SET state = {DOOMED} WHERE (folder, name) IN ({_HELD} AND hold = 0)", values)
+            if complete:  # so these are in a folder that is left out now, or no longer named
+                unseen = f"""SELECT folder, name FROM items INDEXED BY items_open
+                    WHERE state != 0 AND state = {DOOMED} AND {OF_JOB} AND NOT {_VANISHED}"""
+                rows = db.execute(unseen, values).fetchall()
+                self._keep("folder = ? AND name = ?", rows)
+                self._ledger.end_hold(rows)
             db.execute("UPDATE folders SET digest = NULL WHERE id IN (SELECT folder FROM vanished)")
         return reason
 
-    def _too_many(self) -> str | None:
-        # What this run found is left out, or a disk mounted in place of another would pass for a small change.
-        query = f"""SELECT count(*), total({_VANISHED}) FROM items
-            WHERE folder IN ({_BELOW}) AND state != {DOOMED} AND (found != :run OR {_VANISHED})"""
-        for root in (*self._roots, ""):
-            known, vanished = self._db.execute(query, self._scope(root) | {"run": self._number}).fetchone()
-            place = f" from {root}" if root else ""
-            if vanished and vanished == known:
-                return f"Everything has vanished{place}. Is the source unavailable?"
-            if not root and known >= _SMALL_JOB and vanished > known / 2:
-                return f"Over half of the {known:,} items have vanished."
-        return None
+    def end(self) -> None:
+        """The crawl has come to its end, so what it found counts as known from now on."""
+        self._ledger.remember({_JUDGED: str(self._number)})
+
+    def _losses(self, roots: Iterable[str]) -> Iterator[Loss]:
+        # Newcomers are not counted, or a disk mounted in place of another would pass for a small change.
+        values = {"run": self._number, "judged": int(self._ledger.memo(_JUDGED) or self._number)}
+        counts = f"""count(*), sum({_VANISHED}) FROM items
+            WHERE folder IN ({_BELOW}) AND (found != :run AND found <= :judged OR {_VANISHED})"""
+        for root in dict.fromkeys((*self._roots, *roots, "")):
+            known, vanished = self._db.execute(f"SELECT {counts}", self._scope(root) | values).fetchone()
+            yield Loss(root, known, vanished or 0)
+        query = f"SELECT origin, {counts} AND origin NOT NULL GROUP BY origin"
+        yield from map(Loss._make, self._db.execute(query, self._scope("") | values).fetchall())

@@ -1,5 +1,6 @@
 """Database URLs: what they may hold, and whether a password is safe on the way to them."""
 
+import os
 import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
@@ -8,6 +9,10 @@ from loops_agent.net.settings import is_loopback
 
 _URL = re.compile(r"([a-z]\w*)(?:\+(\w+))?://(?:([^:/@]*)@)?([^/?@]*)(?:/([^?]*))?(?:\?(.*))?", re.IGNORECASE)
 _PASSWORD = re.compile(r"^[^/]*//[^:/]*:.*@|[?&;][^=&;]*(?:pwd|pass(?!file)|secret|token)[^=&;]*=", re.IGNORECASE)
+_MISTYPED = re.compile(
+    r"^(jdbc:)?(postgres|mysql|mariadb|mssql|oracle|sqlite)[\w+]*(:|//)|(^|[ ;])(host|dbname|server|user|uid|dsn) ?=",
+    re.IGNORECASE,
+)
 _LIBPQ_DRIVERS = ("", "psycopg", "psycopg2")
 
 
@@ -65,3 +70,8 @@ def parse(url: str) -> Address:
     if backend == "sqlite" and (server or query or database in ("", ":memory:")):
         raise ValueError("Write an SQLite file as sqlite:///crm.db, or with a full path as sqlite:////data/crm.db.")
     return Address(backend, driver.lower(), unquote(user), server, unquote(database), options)
+
+
+def is_mistyped(path: str) -> bool:
+    """Whether *path* is meant as a database: a connection string, or a URL with a slash missing."""
+    return not os.path.exists(path) and bool(_MISTYPED.search(path))

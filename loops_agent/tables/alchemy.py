@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import certifi
@@ -10,9 +12,10 @@ import sqlalchemy as sa
 from loops_agent.errors import AgentError
 from loops_agent.run.context import Run
 from loops_agent.tables import address
+from loops_agent.tables.cascade import Link, Relation
 from loops_agent.tables.settings import Database
 from loops_agent.tables.sql import Columns, SqlStore, SqlTable, fetched
-from loops_agent.tables.store import Block, Column, Table, Values, find
+from loops_agent.tables.store import Block, Column, Row, Table, Values, find
 
 CONNECT_SECONDS = 15
 _KINDS: tuple[tuple[Any, str], ...] = (  # the first that matches
@@ -29,13 +32,14 @@ _KINDS: tuple[tuple[Any, str], ...] = (  # the first that matches
     (sa.Enum, "other"),
     (sa.String, "text"),
 )
+_TRANSACTIONAL = ("postgresql", "sqlite", "mssql", "oracle")
 _AS_TEXT = ("json", "other")  # the database spells and parses these
 
 
 def _column(found: sa.Column[Any]) -> Column:
     native: Any = found.type
     base = getattr(native, "data_type", native)  # of a domain
-    kind = next((kind for family, kind in _KINDS if isinstance(base, family)), "other")
+    kind = next((kind for family, kind in _KINDS if isinstance(base, family)), "unknown")
     column = Column(name=str(found.name), kind=kind, nullable=bool(found.nullable), generated=bool(found.computed))
     column.native = native
     if kind == "text":
@@ -71,6 +75,8 @@ class AlchemyTable(SqlTable):
         table = sa.Table(name, sa.MetaData(store.schema), autoload_with=store.connection, resolve_fks=False)
         self.sql = table
         self.columns = [_column(column) for column in table.columns]
+        for column in self.columns if store.connection.dialect.name == "postgresql" else ():
+            column.kind = "other" if column.kind == "unknown" else column.kind  # it spells every type without loss
         self.primary_key = [str(column.name) for column in table.primary_key]
         links = store.inspector().get_foreign_keys(name, store.schema)
         self.references = frozenset(link["referred_table"] for link in links)
@@ -81,21 +87,30 @@ class AlchemyTable(SqlTable):
     def identify(self, keys: Sequence[str]) -> None:
         self._locator = list(self.sql.primary_key) or [self.sql.c[name] for name in keys]
 
+    def relation(self) -> Relation:
+        named = [str(column.name) for column in self._locator if isinstance(column, sa.Column)]
+        return Relation(self.store.schema, self.name, tuple(named))
+
     def where(self, place: Any) -> str:
         named = self.primary_key and ", ".join(f"{n} = {v}" for n, v in zip(self.primary_key, place, strict=True))
         return f"{self.title}, row with {named}" if named else self.title
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        kinds = {column.name: column.kind for column in self.columns}
-        chosen = [sa.cast(self.sql.c[n], sa.Text) if kinds[n] in _AS_TEXT else self.sql.c[n] for n in names]
+        columns = {column.name: column for column in self.columns}
+        chosen = [self.expression(columns[name]) for name in names]
         labelled = [each.label(f"c{number}") for number, each in enumerate([*chosen, *self._locator])]
         query = sa.select(*labelled).select_from(self.sql)
         if self.store.ordered:
             query = query.order_by(*self.sql.primary_key)
         with self.store.explained(), self._connection.execute(query.execution_options(stream_results=True)) as result:
-            for columns in fetched(result.fetchmany):
-                places: Sequence[Any] = list(zip(*columns[len(names) :], strict=True)) or [()] * len(columns[0])
-                yield Block(columns[: len(names)], places)
+            for values in fetched(result.fetchmany):
+                places: Sequence[Any] = list(zip(*values[len(names) :], strict=True)) or [()] * len(values[0])
+                yield Block(values[: len(names)], places)
+
+    def expression(self, column: Column) -> Any:
+        """What to select for the exact values of *column*."""
+        own = self.sql.c[column.name]
+        return sa.cast(own, sa.Text) if column.kind in _AS_TEXT else own
 
     def _assignments(self, columns: Sequence[Column]) -> dict[str, Any]:
         return {column.name: self.parameter(column, f"v_{number}_") for number, column in enumerate(columns)}
@@ -153,6 +168,7 @@ class AlchemyStore(SqlStore):
             raise AgentError(f"SQLAlchemy knows no database “{settings.url.partition(':')[0]}”.") from None
         except (sa.exc.SQLAlchemyError, ValueError, TypeError) as error:
             raise AgentError(f"{self.title}: {self.explain(error) or error}") from None
+        self.commits_new_tables = self.connection.dialect.name not in ("postgresql", "mssql")
         self.begin()
 
     def begin(self) -> None:
@@ -172,15 +188,58 @@ class AlchemyStore(SqlStore):
         return None if found is None else self.table_class(self, found)
 
     def create(self, name: str, columns: list[Column], keys: Sequence[str], values: Values) -> Table:
-        dialect = self.connection.dialect.name
-        if self.run.options.dry_run and dialect in ("mysql", "mariadb", "oracle"):
+        if self.run.options.dry_run and self.commits_new_tables:
             raise AgentError(f"This database cannot undo the creation of a table, so a dry run cannot try “{name}”.")
         made = [
-            sa.Column(c.name, _type(c, c.name in keys, dialect), nullable=c.nullable, autoincrement=False)
+            sa.Column(c.name, self.new_type(c, c.name in keys, values), nullable=c.nullable, autoincrement=False)
             for c in columns
         ]
         sa.Table(name, sa.MetaData(self.schema), *made, sa.PrimaryKeyConstraint(*keys)).create(self.connection)
         return self.table_class(self, name)
+
+    def new_type(self, column: Column, is_key: bool, values: Values) -> Any:
+        """For a new table. It must hold all of the source's *values*."""
+        return _type(column, is_key, self.connection.dialect.name)
+
+    def cannot_undo(self, table: Table) -> str | None:
+        dialect = self.connection.dialect.name
+        return None if dialect in _TRANSACTIONAL else f"It is not known whether {dialect} can undo changes."
+
+    def links(self, parent: Relation) -> list[Link]:
+        inspector, found = self.inspector(), []
+        for (schema, child), keys in inspector.get_multi_foreign_keys(parent.schema).items():
+            for key in keys:
+                action = key.get("options", {}).get("ondelete", "").upper()
+                if key["referred_table"] == parent.name and action.startswith(("CASCADE", "SET")):
+                    own = inspector.get_pk_constraint(child, schema)["constrained_columns"]
+                    columns, referred = tuple(key["constrained_columns"]), tuple(key["referred_columns"])
+                    found.append(Link(Relation(schema, child, tuple(own)), columns, referred, action == "CASCADE"))
+        return found
+
+    def links_from(self, query: str, parent: Relation) -> list[Link]:
+        """For a catalog that spans all schemas. *query* gives each key's table, name, action and columns in rows."""
+        inspector, found = self.inspector(), []
+        rows = self.connection.execute(sa.text(query), {"schema": parent.schema, "name": parent.name}).all()
+        for (schema, child, _, deletes), parts in groupby(rows, itemgetter(0, 1, 2, 3)):
+            columns, referred = zip(*(part[4:] for part in parts), strict=True)
+            key = tuple(inspector.get_pk_constraint(child, schema)["constrained_columns"])
+            schema = self.schema if schema == (self.schema or inspector.default_schema_name) else schema
+            found.append(Link(Relation(schema, child, key), columns, referred, bool(deletes)))
+        return found
+
+    def lookup(
+        self, table: Relation, columns: Sequence[str], by: Sequence[str], values: Sequence[Row]
+    ) -> Iterable[Row]:
+        def untyped(row: Row) -> Any:
+            return sa.tuple_(*(sa.bindparam(None, value, sa.types.NullType()) for value in row))
+
+        own = sa.table(table.name, *map(sa.column, {*columns, *by}), schema=table.schema)
+        found = sa.tuple_(*(own.c[name] for name in by)).in_(list(map(untyped, values)))
+        return map(tuple, self.connection.execute(sa.select(*(own.c[name] for name in columns)).where(found)).all())
+
+    def count(self, table: Relation) -> int:
+        query = sa.select(sa.func.count()).select_from(sa.table(table.name, schema=table.schema))
+        return int(self.connection.execute(query).scalar_one())
 
     def savepoint(self) -> AbstractContextManager[Any]:
         return self.connection.begin_nested()

@@ -11,16 +11,14 @@ from itertools import chain, islice, repeat
 from typing import NamedTuple, TextIO
 
 from loops_agent.errors import AgentError
+from loops_agent.tables.encoding import ADVICE, WESTERN, encoding_of
+from loops_agent.tables.forms import shown
 from loops_agent.tables.store import Block, folded
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 MAX_LINE = 16 * 2**20  # characters, also of a cell
 HEADER_WITHIN = 50  # rows
 _BLOCK = 2**16
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-# What other alphabets look like in Windows-1252: whole words of accented letters, or signs in the middle of a word.
-_NOT_WESTERN = re.compile("[À-ÿ]{4}|[a-z][³¹¿¾¼][a-z]|[ƒ‚†‡‰ˆ‹›˜].[ƒ‚†‡‰ˆ‹›˜]")
-_SET_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "windows-1250" (--encoding).'
 
 
 class Layout(NamedTuple):
@@ -32,29 +30,13 @@ class Layout(NamedTuple):
     trailing: bool = False  # lines end in spaces
 
 
-def _encoding(path: str) -> str:
-    """Decided by the first part of the file that is not plain ASCII."""
-    with open(path, "rb") as file:
-        if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise AgentError(f"{path} is a workbook or an archive. Save the table as CSV.")
-        file.seek(0)
-        blocks = iter(lambda: file.read(_BLOCK), b"")
-        sample = next((block for block in blocks if not block.isascii() or block.count(0) * 4 > len(block)), None)
-        if sample is None:
-            return "utf-8"
-        sample += file.read(_BLOCK)
-    import chardet
-
-    return (chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8").lower()
-
-
 class CsvReader:
     """*expected* are names that the header is likely to hold."""
 
     def __init__(self, path: str, encoding: str, delimiter: str, expected: Collection[str]) -> None:
         csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
-        self.path, self._guessed = path, not encoding
-        encoding = encoding or _encoding(path)
+        self.path = path
+        encoding = encoding or encoding_of(path)
         with self._open(encoding) as file:
             self.layout = _layout(file.read(16 * _BLOCK), encoding, delimiter, expected)
 
@@ -66,7 +48,21 @@ class CsvReader:
                     file.seek(0)
                 yield file
         except UnicodeError:
-            raise AgentError(f"{self.path} is not {encoding} throughout. {_SET_ENCODING}") from None
+            where = f"{self.path}{self._undecodable(encoding)}"
+            raise AgentError(f"{where} is not {encoding} throughout. {ADVICE.format(WESTERN)}") from None
+
+    def _undecodable(self, encoding: str) -> str:
+        """Names the first row that is not in *encoding*."""
+        with (
+            suppress(UnicodeError, csv.Error),
+            open(self.path, encoding=encoding, errors="replace", newline="") as file,
+        ):
+            delimiter = _layout(file.read(16 * _BLOCK), encoding, "", ()).delimiter
+            file.seek(0)
+            for number, row in enumerate(csv.reader(iter(lambda: self._line(file), ""), delimiter=delimiter), 1):
+                if cell := next((cell for cell in row if "\ufffd" in cell), None):
+                    return f", row {number}: {shown(cell)} shows that the file"
+        return ""
 
     def _line(self, file: TextIO) -> str:
         if len(line := file.readline(MAX_LINE)) == MAX_LINE:
@@ -81,8 +77,6 @@ class CsvReader:
             number = len(layout.above) + 2
             list(islice(csv.reader(rest, delimiter=layout.delimiter, skipinitialspace=layout.spaced), number - 1))
             while width and (text := file.read(_BLOCK) + self._line(file)):
-                if self._guessed and "1252" in layout.encoding and (odd := _NOT_WESTERN.search(text)):
-                    raise AgentError(f"{self.path} is not UTF-8, and “{odd[0]}” is no Western text. {_SET_ENCODING}")
                 if columns := self._split(text):
                     block, taken = Block(columns, range(number, number + len(columns[0]))), len(columns[0])
                 else:

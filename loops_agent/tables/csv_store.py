@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from loops_agent.durable import replacing
 from loops_agent.errors import AgentError, Cancelled, SourceUnavailable, cause
 from loops_agent.run.context import Run
-from loops_agent.tables import formulas
+from loops_agent.tables import exports, formulas
 from loops_agent.tables.csv_reader import DELIMITERS, CsvReader, Layout, stamp
 from loops_agent.tables.forms import as_text
 from loops_agent.tables.settings import Csv
@@ -36,6 +36,7 @@ class CsvTable(Table):
         settings = store.settings
         self._store, self.name, self.title = store, name, path
         self._stamp = stamp(path)
+        store.opened.append(path)
         delimiter = DELIMITERS.get(settings.delimiter, "")
         self._reader = CsvReader(path, settings.encoding, delimiter, expected) if self._stamp else None
         if self._reader and self._reader.layout.header:
@@ -78,8 +79,8 @@ class CsvTable(Table):
         added = [name for name in changes.order or names if name not in self._header]
         header = self._header + added
         indexes = [header.index(name) for name in names]
-        # Windows-1252 was only a guess, and cannot hold every text.
-        encoding = self._store.settings.encoding or ("utf-8-sig" if "1252" in layout.encoding else layout.encoding)
+        # A code page was only recognised, and cannot hold every text.
+        encoding = self._store.settings.encoding or (layout.encoding if "utf" in layout.encoding else "utf-8-sig")
         commas = self._commas(changes.columns)
         file = io.TextIOWrapper(self._store.draft(self), encoding, newline="")
         try:
@@ -155,6 +156,7 @@ class CsvStore(Store):
         if exists and self.single and not os.path.isfile(self.path):
             raise AgentError(f"{self.path} is neither a file nor a folder.")
         self._folder = os.path.dirname(self.path) if self.single else self.path
+        self.opened: list[str] = []
         self._drafts = ExitStack()
         self._written: list[tuple[CsvTable, BinaryIO]] = []
 
@@ -202,6 +204,9 @@ class CsvStore(Store):
             os.fsync(file.fileno())
         for table, _ in self._written:
             table.check_unchanged()
+        if not self.single and self.run.config.machine:  # else it is a command without a configuration
+            with self.run.holding("exports"):
+                exports.remember(self.run.home, self.opened)
         self._drafts.close()
 
     def close(self) -> None:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Decimal
 
 from loops_agent.tables.numbers import Ambiguous
 
@@ -25,6 +26,7 @@ _CLOCK = (
     r"(\d\d?)(?::(\d\d)(?::(\d\d)([.,]\d{1,9})?)?|(?= ?[ap]))(?: ?([ap])\.?m\.?)? ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
 )
 _TIME = re.compile(_CLOCK)
+_DURATION = re.compile(r"(-?)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?", re.ASCII)
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _PART = r"(\d{1,4}|[^\W\d]{3,10})(?:st|nd|rd|th)?"
 _STAMP = re.compile(rf"{_WEEKDAY}{_PART}([-/., ]{{1,2}}){_PART}[-/., ]{{1,2}}(\d{{1,4}})\.?(?:(?:t|,? )(.+))?")
@@ -114,3 +116,20 @@ def parse(text: str, order: str, settle: Callable[[], str | None]) -> datetime:
         return datetime.combine(days[0], parse_time(clock) if clock else time())
     except ValueError:
         raise ValueError("has no valid time of day") from None
+
+
+def as_time(span: timedelta) -> time | str:
+    """A time of day if *span* can be one, else a text such as `37:30:00` or `-00:00:01.500000`."""
+    hours, rest = divmod(abs(span), timedelta(hours=1))
+    if span >= timedelta() and hours < 24:
+        return (datetime.min + span).time()
+    return f"{'-' * (span < timedelta())}{hours:02}{(datetime.min + rest).time().isoformat()[2:]}"
+
+
+def parse_duration(text: str, scale: int) -> time | str | None:
+    """`as_time` of hours, minutes and seconds, rounded to *scale* digits; `None` if *text* is something else."""
+    if not (match := _DURATION.fullmatch(text.strip())):
+        return None
+    seconds = float(Decimal(match[4] or 0).quantize(Decimal(1).scaleb(-scale), ROUND_HALF_UP))
+    span = timedelta(hours=int(match[2]), minutes=int(match[3]), seconds=seconds)
+    return as_time(-span if match[1] else span)

@@ -9,6 +9,7 @@ from msgspec import structs
 from loops_agent.errors import AgentError
 from loops_agent.run.context import Run
 from loops_agent.tables import report
+from loops_agent.tables.deletions import Deletions
 from loops_agent.tables.importer import Importer
 from loops_agent.tables.job import TableJob, TableOptions, subclass
 from loops_agent.tables.report import TableReport
@@ -27,6 +28,7 @@ class Handler:
 
     def __init__(self, run: Run, job: TableJob) -> None:
         self.run, self.job = run, job
+        self.pretends = False  # a dry run that writes nothing, as the target could not take it back
 
     def get_title(self) -> str:
         return self.job.summary()
@@ -57,8 +59,10 @@ class Handler:
             scratch = stack.enter_context(closing(Scratch()))
             importers = self._in_order(self._importers())
             referenced = {name for importer in importers if importer.target for name in importer.target.references}
+            self._prepare(importers)
+            deletions = Deletions(self.run, scratch, (self.source.title, self.target.title, self.target.schema or ""))
             for importer in importers:
-                importer.process(scratch, bool(importer.target and importer.target.name in referenced))
+                importer.process(scratch, deletions, bool(importer.target and importer.target.name in referenced))
             for importer in reversed(importers):
                 importer.finish()
             reports = [importer.report for importer in importers]
@@ -70,6 +74,16 @@ class Handler:
             wording = self.orientation or ("export" if self.target.textual else "import")
         self._tell(reports, wording)
         return reports
+
+    def _prepare(self, importers: list[Importer]) -> None:
+        run, tables = self.run, [importer.target for importer in importers if importer.target]
+        if why := next(filter(None, map(self.target.cannot_undo, tables)), None):
+            self.pretends = run.options.dry_run
+            dry = "So this dry run only compares, and cannot tell whether the database would refuse a row."
+            run.log("warn", f"{why} {dry if self.pretends else 'If this run fails, what it has written may stay.'}")
+        if self.target.commits_new_tables:  # so they come before any row is written
+            for importer in importers:
+                importer.make_table()
 
     def _importers(self) -> list[Importer]:
         job, classes = self.job, self.define_importers()
@@ -121,6 +135,7 @@ class Handler:
                 if keys:
                     run.changed(change, table.name, keys)
                     setattr(result, change, getattr(result, change) + getattr(table, change) - len(keys))
+            result.deleted += sum(table.deleted_with.values())
             changed = table.created or table.updated or table.deleted
             line = f"{title}{dry}: {wording} of {table.name}{' (new)' * table.made}: {table.counts()}"
             run.log("warn" if job.warn and changed else "info", line)
@@ -132,7 +147,7 @@ class Handler:
                     f"{table.name}: {' and '.join(table.limits)} left {counted(table.pending, 'change')} undone."
                 )
             if table.held:
-                notes.append(f"{table.name}: Waiting for confirmation: {counted(table.held, 'deletion')}.")
+                notes.append(f"{table.name}: {table.waiting()}")
         if notes:
             result.status, result.message = "partial", " ".join(notes)
         for line in news if job.warn else ():

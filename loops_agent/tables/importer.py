@@ -5,8 +5,10 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from loops_agent.errors import AgentError
+from loops_agent.state.guard import Loss
 from loops_agent.tables import mapping
 from loops_agent.tables.compare import Comparison, Duplicate
+from loops_agent.tables.deletions import Deletions, within
 from loops_agent.tables.job import TableOptions
 from loops_agent.tables.reading import Normalized, Reading
 from loops_agent.tables.report import TableReport
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from loops_agent.tables.handler import Handler
 
 Record = dict[str, Any]
-GUARDED_ROWS = 20  # from so many on, deleting over half of a table needs confirmation
 
 
 class _First:
@@ -50,7 +51,7 @@ class Importer:
             self.source = Normalized(self.source, self.normalize_source_object, self.added_fields)
         self.mapping = mapping.match(self.source, self.target, options, self.job.exclude)
         self.report = TableReport(self.target.name if self.target and not handler.target.single else name)
-        self._postponed: Changes | None = None
+        self._postponed: Callable[[], None] | None = None
 
     def setup(self) -> None:
         """Comes before the table is read. The tables that it refers to have their new rows by now."""
@@ -85,14 +86,14 @@ class Importer:
                 raise AgentError(f"{error} To have it made, set create_tables = true (--create-tables).") from None
         return source, target
 
-    def process(self, scratch: Scratch, referenced: bool) -> None:
+    def process(self, scratch: Scratch, deletions: Deletions, referenced: bool) -> None:
         """Create and update. If other tables may point to this one, its deletions wait for `finish`."""
         self.setup()
         if self.mapping.ignored:
             listed = ", ".join(f"“{name}”" for name in self.mapping.ignored)
             advice = "Use “rename” or “exclude” to say what should happen."
             self.run.log("warn", f"{self.source.title}: The target has no column for {listed}. {advice}")
-        target = self.target = self.target or self._create_table()
+        target = self.make_table()
         reading = Reading(self.source, target, self.mapping, self.job.data_timezone, self.run)
         comparison = Comparison(scratch, self.mapping.keys, self.run.check_cancelled)
         try:
@@ -101,24 +102,32 @@ class Importer:
             comparison.against(reading.target_batches())
         except Duplicate as twice:
             raise reading.duplicate(twice) from None
-        doomed = self._deletable(comparison.deletes, scratch) if self.job.delete else Spool(scratch)
-        changes = self._allowed(comparison, doomed, reading)
-        self.report.sample(changes, doomed if self.report.held else (), self.job.max_diffs)
-        removals = changes._replace(creates=(), updates=())
+        changes = self._allowed(comparison, reading)
+
+        def removals() -> Changes:
+            deletes, held = self._removable(comparison, scratch, deletions)
+            self.report.sample(changes._replace(deletes=deletes), held, self.job.max_diffs)
+            return changes._replace(creates=(), updates=(), deletes=deletes)
+
         if target.textual:
-            self._write(changes)
+            self._write(changes._replace(deletes=removals().deletes))
         elif referenced:
-            self._write(changes._replace(deletes=()))
-            self._postponed = removals
+            self._write(changes)
+            self._postponed = lambda: self._write(removals())
         else:  # a deletion may free a unique value for a new row
-            self._write(removals)
-            self._write(changes._replace(deletes=()))
+            self._write(removals())
+            self._write(changes)
 
     def finish(self) -> None:
         """Called in reverse order, so that rows go before those that they point to."""
         if self._postponed:
-            self._write(self._postponed)
+            self._postponed()
         self.teardown()
+
+    def make_table(self) -> Table:
+        """The target's table, which is created if it is missing."""
+        self.target = self.target or self._create_table()
+        return self.target
 
     def _create_table(self) -> Table:
         columns = {column.name: column for column in self.mapping.columns}
@@ -136,40 +145,40 @@ class Importer:
             self.mapping = self.mapping._replace(columns=made)
         return table
 
-    def _allowed(self, comparison: Comparison, doomed: Spool, reading: Reading) -> Changes:
-        """What the switches, the limits and the guard against mass deletion leave to do."""
-        job, report = self.job, self.report
-        deletes, rows = doomed.rows, comparison.targets
-        wiping = not comparison.source.rows or deletes == rows or (rows >= GUARDED_ROWS and 2 * deletes > rows)
-        if deletes and wiping and not self.run.options.confirm_delete:
-            report.held, deletes = deletes, 0
-        if deletes:
-            self.source.check_complete()
-        wishes = {
-            "create": comparison.missing if job.create else 0,
-            "update": comparison.updates.rows if job.update else 0,
-            "delete": deletes,
-        }
-        granted: list[int] = []
-        for verb, wished in wishes.items():
-            left = None if job.max_total is None else job.max_total - sum(granted)
-            limits = {f"max_{verb}": getattr(job, f"max_{verb}"), "max_total": left}
-            reached = {name: most for name, most in limits.items() if most is not None and most < wished}
-            granted.append(min(reached.values(), default=wished))
-            report.pending += wished - granted[-1]
-            report.limits += [name for name in reached if reached[name] == granted[-1] and name not in report.limits]
-        report.created, report.updated, report.deleted = granted
+    def _allowed(self, comparison: Comparison, reading: Reading) -> Changes:
+        """The creations and updates that the switches and the limits leave."""
+        job, report, updates = self.job, self.report, comparison.updates
+        report.created = self._grant("create", comparison.missing if job.create else 0)
+        report.updated = self._grant("update", updates.rows if job.update else 0)
         report.unchanged = comparison.unchanged
-        updates = comparison.updates
-        return Changes(
-            self.mapping.columns,
-            self.mapping.keys,
-            reading.blank,
-            _First(comparison.creates, report.created),
-            _First(updates.__iter__, report.updated),
-            _First(doomed.__iter__, report.deleted),
-            self.mapping.order,
-        )
+        creates, updated = _First(comparison.creates, report.created), _First(updates.__iter__, report.updated)
+        return Changes(self.mapping.columns, self.mapping.keys, reading.blank, creates, updated, (), self.mapping.order)
+
+    def _removable(
+        self, comparison: Comparison, scratch: Scratch, deletions: Deletions
+    ) -> tuple[Iterable[Batch], Iterable[Batch]]:
+        """The rows to delete, and those that wait for confirmation."""
+        if not self.job.delete:
+            return (), ()
+        target, report, missing = self.make_table(), self.report, self._deletable(comparison.deletes, scratch)
+        loss = Loss(target.title, comparison.targets if comparison.source.rows else missing.rows, missing.rows)
+        allowed, held = deletions.review(target, self.mapping.keys, missing, loss, report)
+        if allowed.rows:
+            self.source.check_complete()
+        report.deleted = self._grant("delete", allowed.rows, lambda most: within(most, target, allowed, report))
+        return _First(allowed.__iter__, report.deleted), held
+
+    def _grant(self, verb: str, wished: int, fitting: Callable[[int | None], int] | None = None) -> int:
+        """How many of the *wished* changes the limits allow. *fitting* says how many fit into a limit."""
+        job, report = self.job, self.report
+        left = None if job.max_total is None else job.max_total - report.created - report.updated
+        limits = {f"max_{verb}": getattr(job, f"max_{verb}"), "max_total": left}
+        most = min((limit for limit in limits.values() if limit is not None), default=None)
+        granted = fitting(most) if fitting else wished if most is None else min(wished, most)
+        if granted < wished:
+            report.pending += wished - granted
+            report.limits += [name for name, limit in limits.items() if limit == most and name not in report.limits]
+        return granted
 
     def _deletable(self, candidates: Spool, scratch: Scratch) -> Spool:
         if type(self).can_delete_object is Importer.can_delete_object:
@@ -182,6 +191,8 @@ class Importer:
 
     def _write(self, changes: Changes) -> None:
         assert self.target
+        if self.handler.pretends:
+            return
         try:
             self.target.write(changes)
         except Refused as refusal:

@@ -85,6 +85,11 @@ def match(source: Table, target: Table | None, options: TableOptions, also_exclu
             ignored.append(given[name].name)
         elif name in keys or not own[there].generated:
             pairs[name] = own[there]
+    for name, column in pairs.items():
+        for table, each in ((source, given[name]), (target, column)):
+            if table and each.kind == "unknown":
+                why = f"has the type {each.native}, which cannot be copied exactly. Leave it out with “exclude”"
+                raise AgentError(f"{table.title}, column “{each.name}” {why}.")
     taken: dict[str, str] = {}
     for name, column in pairs.items():
         if taken.setdefault(column.name, name) != name:

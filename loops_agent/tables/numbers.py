@@ -22,7 +22,7 @@ class Ambiguous(ValueError):
 
 
 def _parts(text: str) -> tuple[str, str, str] | None:
-    text = unicodedata.normalize("NFKC", text).translate(_SIGNS).lower().strip(_CURRENCY + " \t")
+    text = unicodedata.normalize("NFKC", text).translate(_SIGNS).lower().strip(_CURRENCY + " \t\r\n")
     if text[:1] == "(" and text[-1:] == ")":
         text = "-" + text[1:-1]
     elif text[-1:] == "-":

@@ -9,13 +9,23 @@ import psycopg
 import sqlalchemy as sa
 
 from loops_agent.tables.alchemy import AlchemyStore, AlchemyTable
+from loops_agent.tables.cascade import Link, Relation
 from loops_agent.tables.sql import Columns
-from loops_agent.tables.store import Column
+from loops_agent.tables.store import Column, Table
 
 LOCK_SECONDS = 60
 _BITS = {"smallint": 16, "integer": 32, "bigint": 64}
 _TYPES = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = CAST(:table AS regclass) AND attnum > 0"""
+_LINKS = """SELECT n.nspname, t.relname, k.conname, k.confdeltype = 'c', own.attname, referred.attname
+    FROM pg_constraint k JOIN pg_class t ON t.oid = k.conrelid JOIN pg_namespace n ON n.oid = t.relnamespace
+    CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY AS pair(own, referred, place)
+    JOIN pg_attribute own ON (own.attrelid, own.attnum) = (k.conrelid, pair.own)
+    JOIN pg_attribute referred ON (referred.attrelid, referred.attnum) = (k.confrelid, pair.referred)
+    WHERE k.confdeltype IN ('c', 'n', 'd') AND NOT t.relispartition
+    AND k.confrelid = to_regclass(concat_ws('.', quote_ident(CAST(:schema AS text)), quote_ident(CAST(:name AS text))))
+    ORDER BY 1, 2, 3, pair.place"""
+_FOREIGN = """SELECT 1 FROM pg_partition_tree(CAST(:table AS regclass)) JOIN pg_foreign_table ON ftrelid = relid"""
 # New rows brought their own numbers, which the sequence must not hand out again.
 _ADVANCE = """SELECT setval(s, :highest) FROM CAST(pg_get_serial_sequence(:table, :column) AS regclass) s
     WHERE has_sequence_privilege(s, 'UPDATE') AND has_sequence_privilege(s, 'USAGE, SELECT')
@@ -54,6 +64,7 @@ class PostgresqlTable(AlchemyTable):
                 column.native = _Named(spelled[column.name])
             if store.writing and column.kind in ("text", "other"):
                 column.restate = _check_text if column.kind == "text" else partial(self._restate, column)
+        self.is_foreign = bool(self._connection.scalar(sa.text(_FOREIGN), {"table": self._quoted}))
         if store.writing:  # two syncs into one table take turns
             self._connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(self._quoted.encode()))))
 
@@ -106,6 +117,13 @@ class PostgresqlStore(AlchemyStore):
             AND coalesce(nspname = CAST(:schema AS text), pg_table_is_visible(c.oid))"""
         partitions = set(self.connection.scalars(sa.text(query), {"schema": self.schema}))
         return [name for name in super().names() if name not in partitions]
+
+    def links(self, parent: Relation) -> list[Link]:
+        return self.links_from(_LINKS, parent)
+
+    def cannot_undo(self, table: Table) -> str | None:
+        assert isinstance(table, PostgresqlTable)
+        return f"{table.title} has partitions on other servers." if table.is_foreign else None
 
     def views(self) -> list[str]:
         return super().views() + self.inspector().get_materialized_view_names(self.schema)

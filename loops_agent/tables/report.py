@@ -11,7 +11,7 @@ from loops_agent.state.database import Schema, migrate, transaction
 from loops_agent.state.history import Change
 from loops_agent.tables.forms import shown
 from loops_agent.tables.store import Batch, Changes, Row
-from loops_agent.text import safe
+from loops_agent.text import counted, safe
 
 Action = Literal["create", "update", "delete", "delete once confirmed"]
 LISTED = 1000  # keys in the history, for each table and kind of change
@@ -41,9 +41,19 @@ class TableReport(msgspec.Struct):
     limits: list[str] = []
     differences: list[Difference] = []
     keys: dict[Change, list[str]] = {}
+    # By table, the rows on which foreign keys act: deleted too, left without their reference, or part of `held`.
+    deleted_with: dict[str, int] = {}
+    cleared: dict[str, int] = {}
+    held_with: dict[str, int] = {}
 
     def counts(self) -> str:
-        return f"{self.created:,} created, {self.updated:,} updated, {self.deleted:,} deleted"
+        text = f"{self.created:,} created, {self.updated:,} updated, {self.deleted:,} deleted"
+        text += f", and with them {_listed(self.deleted_with)}" if self.deleted_with else ""
+        return text + (f"; the reference is cleared in {_listed(self.cleared)}" if self.cleared else "")
+
+    def waiting(self) -> str:
+        among = f", among them {_listed(self.held_with)}" if self.held_with else ""
+        return f"Waiting for confirmation: {counted(self.held, 'deletion')}{among}."
 
     def sample(self, changes: Changes, held: Iterable[Batch], most: int) -> None:
         names = [column.name for column in changes.columns]
@@ -74,6 +84,10 @@ class TableReport(msgspec.Struct):
             "updated": [safe(changes.key_of(row[0])) for row in _rows(changes.updates, LISTED)],
             "deleted": [safe(changes.key_of(row)) for row in _rows(changes.deletes, LISTED)],
         }
+
+
+def _listed(rows: dict[str, int]) -> str:
+    return " and ".join(f"{counted(number, 'row')} of {safe(table)}" for table, number in rows.items())
 
 
 def _rows(batches: Iterable[Batch], most: int) -> Iterator[Row]:

@@ -9,7 +9,7 @@ from loops_agent.errors import AgentError, ConfigError
 from loops_agent.home import Home
 from loops_agent.tables import address
 from loops_agent.tables.job import TableJob
-from loops_agent.text import counted
+from loops_agent.text import counted, without_password
 
 if TYPE_CHECKING:
     from loops_agent.run.context import Run
@@ -53,7 +53,7 @@ class Csv(Tables, kw_only=True, frozen=True):
         str,
         about(
             "Encoding",
-            "UTF-8, UTF-16 and Windows-1252 are recognised. New files get UTF-8; utf-8-sig adds the mark for Excel.",
+            "By default it is recognised. New files get UTF-8; utf-8-sig adds the mark for Excel.",
             advanced=True,
             check=_check_encoding,
             example="windows-1250",
@@ -65,6 +65,10 @@ class Csv(Tables, kw_only=True, frozen=True):
     date_order: Annotated[
         Literal["auto", "dmy", "mdy", "ymd"], about("Date order", "Decides what 03/04/2026 means.", advanced=True)
     ] = "auto"
+
+    def check(self) -> None:
+        if without_password(self.path) != self.path:
+            raise ConfigError({"path": "This looks like a database with its password. Choose the type “database”."})
 
     def open(self, run: "Run", *, writing: bool = False, create: bool = False) -> "Store":
         from loops_agent.tables.csv_store import CsvStore
@@ -118,6 +122,10 @@ class Database(Tables, kw_only=True, frozen=True):
                 from loops_agent.tables.postgresql import PostgresqlStore
 
                 return PostgresqlStore(self, run, writing)
+            if found.backend in ("mysql", "mariadb"):
+                from loops_agent.tables.mysql import MysqlStore
+
+                return MysqlStore(self, run, writing)
             return AlchemyStore(self, run, writing)
         except ImportError as error:
             extra = "postgresql" if found.backend == "postgresql" else "tables"
@@ -166,7 +174,10 @@ class CsvTarget(Target, Csv, kw_only=True, frozen=True):
         return self.path
 
     def outputs(self, home: Home) -> list[str]:
-        return [home.resolve(self.path)]
+        from loops_agent.tables.exports import exported
+
+        path = home.resolve(self.path)
+        return exported(home, path) if os.path.isdir(path) else [path]
 
     def test(self, run: "Run") -> str:
         from loops_agent.tables.csv_store import CsvStore

@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from itertools import compress
 from operator import ne
 from typing import Any
 
 from loops_agent.run.context import Run
+from loops_agent.tables.cascade import Cascade, Link, Relation
 from loops_agent.tables.spool import weight
-from loops_agent.tables.store import Batch, Changes, Column, Refused, Store, Table
+from loops_agent.tables.store import Batch, Changes, Column, Refused, Row, Store, Table
 
 Columns = Sequence[Sequence[Any]]
 BATCH_BYTES = 500_000  # small enough to stay in the processor's cache
@@ -30,6 +32,19 @@ class SqlStore(Store):
     def savepoint(self) -> AbstractContextManager[Any]:
         """Undoes the block if it raises."""
 
+    @abstractmethod
+    def links(self, parent: Relation) -> list[Link]:
+        """The foreign keys that point to *parent* and act on a deletion."""
+
+    @abstractmethod
+    def lookup(
+        self, table: Relation, columns: Sequence[str], by: Sequence[str], values: Sequence[Row]
+    ) -> Iterable[Row]:
+        """The *columns* of the rows that have one of *values* in the columns *by*."""
+
+    @abstractmethod
+    def count(self, table: Relation) -> int: ...
+
 
 class SqlTable(Table):
     """The place of a row is whatever finds it fastest, such as its primary key."""
@@ -45,6 +60,23 @@ class SqlTable(Table):
 
     @abstractmethod
     def delete(self, places: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def relation(self) -> Relation:
+        """With the columns that a place starts with for its key."""
+
+    def cascade(self) -> Cascade | None:
+        store, own = self.store, self.relation()
+
+        @cache
+        def links(parent: Relation) -> list[Link]:  # a table that points to itself must be counted as one
+            return [link._replace(child=own) if link.child[:2] == own[:2] else link for link in store.links(parent)]
+
+        def key_of(place: Any) -> Row:
+            store.run.check_cancelled()
+            return place[: len(own.key)] if isinstance(place, tuple) else (place,)
+
+        return Cascade(own, links, store.lookup, store.count, key_of) if links(own) else None
 
     def write(self, changes: Changes) -> None:
         def values(columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> Columns:
@@ -87,7 +119,7 @@ class SqlTable(Table):
         """All at once. If that is refused, once more in ever smaller parts, to find the row."""
         if (why := self._refusal(step, batches)) is None:
             return
-        for rows, places in batches:
+        for rows, places in () if self.store.cannot_undo(self) else batches:
             if self._refusal(step, [Batch(rows, places)]) is None:
                 continue
             for row, place in zip(rows, places, strict=True):

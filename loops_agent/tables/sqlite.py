@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from operator import methodcaller
+from itertools import chain, groupby
+from operator import itemgetter, methodcaller
 from typing import Any
 
 from loops_agent.errors import AgentError
 from loops_agent.run.context import Run
+from loops_agent.tables.cascade import Link, Relation
 from loops_agent.tables.forms import NAN, as_text
 from loops_agent.tables.sql import Columns, SqlStore, SqlTable, fetched
-from loops_agent.tables.store import Block, Column, Table, Values, find
+from loops_agent.tables.store import Block, Column, Row, Table, Values, find
 
 BUSY_SECONDS = 15
 _KINDS = (  # by the declared type; the first that matches
@@ -124,6 +126,9 @@ class SqliteTable(SqlTable):
         if self._locator == ["NULL"]:
             raise AgentError(f"{self.name} is a view, which can only be a source.")
 
+    def relation(self) -> Relation:
+        return Relation(None, self.name, tuple(self.primary_key if self._locator[0][0] == '"' else self._locator))
+
     def where(self, place: Any) -> str:
         if place is None:
             return self.title
@@ -221,6 +226,30 @@ class SqliteStore(SqlStore):
             self.db.execute("RELEASE step")
             raise
         self.db.execute("RELEASE step")
+
+    def links(self, parent: Relation) -> list[Link]:
+        query = """SELECT m.name, k.id, k.on_delete, k."from", k."to"
+            FROM sqlite_master m, pragma_foreign_key_list(m.name) k
+            WHERE m.type = 'table' AND k."table" = ? COLLATE NOCASE AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')
+            ORDER BY m.name, k.id, k.seq"""
+        found = []
+        for (child, _, action), rows in groupby(self.db.execute(query, (parent.name,)).fetchall(), itemgetter(0, 1, 2)):
+            columns, referred = zip(*(row[3:] for row in rows), strict=True)
+            if None in referred:
+                referred = tuple(SqliteTable(self, parent.name, False).primary_key)
+            found.append(Link(SqliteTable(self, child, False).relation(), columns, referred, action == "CASCADE"))
+        return found
+
+    def lookup(
+        self, table: Relation, columns: Sequence[str], by: Sequence[str], values: Sequence[Row]
+    ) -> Iterable[Row]:
+        wanted, keys = (", ".join(map(_quote, names)) for names in (columns, by))
+        rows = ", ".join([f"({', '.join('?' * len(by))})"] * len(values))
+        query = f"SELECT {wanted} FROM {_quote(table.name)} WHERE ({keys}) IN (SELECT * FROM (VALUES {rows}))"
+        return self.db.execute(query, list(chain.from_iterable(values)))
+
+    def count(self, table: Relation) -> int:
+        return int(self.db.execute(f"SELECT count(*) FROM {_quote(table.name)}").fetchone()[0])
 
     def defer(self) -> None:
         if self._dangling is None:

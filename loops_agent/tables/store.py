@@ -5,12 +5,15 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from msgspec import Struct
 
 from loops_agent.config.convert import suggestion
 from loops_agent.errors import AgentError
+
+if TYPE_CHECKING:
+    from loops_agent.tables.cascade import Cascade
 
 Row = tuple[Any, ...]
 Values = Callable[[str], Iterable[Sequence[Any]]]  # what the source has for a column, in batches
@@ -18,7 +21,7 @@ Values = Callable[[str], Iterable[Sequence[Any]]]  # what the source has for a c
 
 class Column(Struct, kw_only=True):
     name: str
-    kind: str = "text"  # one of `job.TYPES`; `any` takes values as they come
+    kind: str = "text"  # one of `job.TYPES`; `any` takes values as they come, and `unknown` is refused
     nullable: bool = True
     generated: bool = False  # the database computes it
     length: int | None = None
@@ -26,6 +29,8 @@ class Column(Struct, kw_only=True):
     precision: int | None = None
     scale: int | None = None  # digits after the point, also of seconds
     bits: int | None = None
+    unsigned: bool = False
+    durations: bool = False  # a time may be negative, or 24 hours and more
     zoned: bool | None = None  # whether times have an offset; `None` keeps what comes
     native: Any = None  # the store's own description of the type
     # Gives values as the store would give them back, or raises `ValueError` for one that it cannot hold.
@@ -97,6 +102,10 @@ class Table(ABC):
         """Raise `AgentError` if what was read may be only a part. Asked of a source before rows are deleted."""
         return
 
+    def cascade(self) -> "Cascade | None":
+        """For a target: finds the rows that the database deletes or changes together with rows of this table."""
+        return None
+
     def write(self, changes: Changes) -> None:
         """Nothing takes effect before `Store.commit`."""
         raise NotImplementedError
@@ -107,6 +116,8 @@ class Store(ABC):
 
     title: str
     single = False  # it is one table, whatever that is called
+    schema: str | None = None
+    commits_new_tables = False  # creating one ends the transaction
     textual = False  # its tables take any column, and are made without being asked for
 
     @abstractmethod
@@ -120,6 +131,10 @@ class Store(ABC):
     def create(self, name: str, columns: list[Column], keys: Sequence[str], values: Values) -> Table:
         """An empty table."""
         raise NotImplementedError
+
+    def cannot_undo(self, table: Table) -> str | None:
+        """Why writes to *table* would stay in spite of a rollback, if so."""
+        return None
 
     def defer(self) -> None:
         """Check foreign keys only at the end, if that is possible."""

@@ -23,8 +23,17 @@ _BOOLEANS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _NULLS = ("", "null", "\\n")  # in columns that are not text
 _EITHER = re.compile(r"\.[0-9]{3}\n")
 _NOT_PLAIN = re.compile(r"[^0-9.\n-]")
+_ISO_DATE = re.compile(r"0000-00-00")
+_ISO_MOMENT = re.compile(r"0000-00-00[T ]00:00(:00(\.0{1,9})?)?(Z|[+-]00(:?00)?)?")
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _NONE = type(None)
 _PLAIN = {int, float, str, bytes}
+
+
+def _all_like(values: Sequence[str], shape: re.Pattern[str]) -> bool:
+    """Whether each has the *shape*, with 0 for any digit. `fromisoformat` alone takes far more than ISO dates."""
+    shapes = "\n".join(values).translate(_ZEROS).split("\n")
+    return len(shapes) == len(values) and all(map(shape.fullmatch, set(shapes)))
 
 
 class BadValue(Exception):
@@ -115,10 +124,10 @@ class Converter:
         if kind == "float" and given in (str, float) and column.bits != 32:
             real = values if given is float else list(map(float, values))
             return real if math.isfinite(sum(real)) else None
-        if kind == "date" and given is str and set(map(len, values)) == {10}:
-            return list(map(date.fromisoformat, values))
+        if kind == "date" and given is str:
+            return list(map(date.fromisoformat, values)) if _all_like(values, _ISO_DATE) else None
         if kind == "datetime" and given in (str, datetime) and not column.zoned and column.scale in (None, 6):
-            if given is str and {value[4:17:3] for value in values} - {"-- ::", "--T::"}:
+            if given is str and not _all_like(values, _ISO_MOMENT):
                 return None
             moments = values if given is datetime else list(map(datetime.fromisoformat, values))
             return None if any(moment.tzinfo for moment in moments) else moments
@@ -165,14 +174,19 @@ class Converter:
 
     def _number(self, value: Any) -> Decimal:
         if isinstance(value, str):
-            return self._spelling.number(self._name, value, self._kind == "integer")
+            number = self._spelling.number(self._name, value, self._kind == "integer")
+            is_cut = number.is_finite() and number.adjusted() >= 11 and int(number.as_tuple().exponent) > 0
+            if is_cut and (self._kind != "float" or self._key):
+                raise ValueError("has lost its last digits, probably in a spreadsheet. Format the column as text there")
+            return number
         if not isinstance(value, int | float | Decimal):
             raise ValueError("is not a number")
         return Decimal(repr(value) if isinstance(value, float) else value)
 
     def _fits(self, number: int) -> bool:
         bits = self._column.bits
-        return not bits or -(1 << bits - 1) <= number < 1 << bits - 1
+        lowest = 0 if self._column.unsigned or not bits else -(1 << bits - 1)
+        return not bits or lowest <= number < lowest + (1 << bits)
 
     def _has_room(self, number: Decimal) -> bool:
         column = self._column
@@ -182,8 +196,6 @@ class Converter:
         number = self._number(value)
         if not number.is_finite() or number != number.to_integral_value():
             raise ValueError("is not a whole number")
-        if isinstance(value, str) and number.adjusted() >= 11 and int(number.as_tuple().exponent) > 0:
-            raise ValueError("has lost its last digits, probably in a spreadsheet. Format the column as text there")
         if number.adjusted() > 1000 or not self._fits(int(number)):
             raise ValueError("is too large for the column")
         return int(number)
@@ -219,7 +231,7 @@ class Converter:
     def _moment(self, value: Any) -> datetime:
         if isinstance(value, str):
             with suppress(ValueError):
-                if value[4:11:3] in ("-- ", "--T"):
+                if _all_like([value], _ISO_MOMENT):
                     return datetime.fromisoformat(value)
             return self._spelling.moment(self._name, value)
         if not isinstance(value, date):
@@ -245,7 +257,9 @@ class Converter:
         unit = 10 ** (6 - scale)
         return moment + timedelta(microseconds=(moment.microsecond + unit // 2) // unit * unit - moment.microsecond)
 
-    def _time(self, value: Any) -> time:
+    def _time(self, value: Any) -> time | str:
+        if self._column.durations and (span := dates.parse_duration(as_text(value), self._column.scale or 0)):
+            return span
         clock = value if isinstance(value, time) else dates.parse_time(as_text(value))
         if clock.tzinfo and self._column.zoned is False:
             raise ValueError("has an offset, which the column would lose")

@@ -39,5 +39,6 @@ class TransferJob(TargetJob, kw_only=True, frozen=True):
         finally:
             if not run.options.dry_run:
                 run.result.pending = sum(Ledger(run.db, name).count(OWED, DOOMED) for name in jobs)
+            run.result.held = run.result.hold = 0  # they are confirmed at the job that found them
         if unreadable:
             raise unreadable

@@ -14,7 +14,7 @@ from loops_agent.testing.sandbox import counts, write
 from support.mail import delivered, described, message
 
 
-def rich(text="plain words", html="<p>rich words</p>"):
+def rich(text="plain words", html="<p>rich words</p><img src=cid:logo>"):
     made = message(text=text)
     made.add_alternative(html, subtype="html")
     made.get_payload(1).add_related(b"PNG", "image", "png", cid="<logo>")
@@ -200,3 +200,13 @@ def test_a_mangled_winmail_dat_gives_a_mail_or_a_clear_error(samples, changes):
         assert message_from_bytes(tnef.to_mail(bytes(data)))["mime-version"] == "1.0"
     except ItemError as error:
         assert str(error).startswith("It ")
+
+
+@pytest.mark.parametrize(("kind", "html"), [("application/pdf", ""), ("image/png", ""), ("application/pdf", "cid:x")])
+def test_a_related_part_that_the_text_does_not_show_is_an_attachment(kind, html):
+    made = message(text="plain words")
+    made.add_alternative(f'<p>rich <a href="{html}">words</a></p>', subtype="html")
+    made.get_payload(1).add_related(b"the content", *kind.split("/"), cid="<x>", disposition="inline")
+    plain, files, _ = reshape(bytes(made), "plain", "separate")
+    assert [file.data for file in files] == [b"the content"]
+    assert kind.encode() in plain and b"rich" not in plain

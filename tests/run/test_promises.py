@@ -87,7 +87,9 @@ def test_files_that_vanish_and_return_are_neither_deleted_nor_sent(sandbox, site
     assert site.names("DELETE") == []
 
 
-@pytest.mark.parametrize(("total", "removed", "held"), [(20, 10, 0), (20, 11, 11), (19, 18, 0), (3, 3, 3)])
+@pytest.mark.parametrize(
+    ("total", "removed", "held"), [(20, 10, 0), (20, 11, 11), (19, 18, 18), (7, 4, 0), (9, 5, 5), (3, 3, 3)]
+)
 def test_mass_deletions_wait_for_confirmation(sandbox, site, total, removed, held):
     sandbox.folder_job(target="there", delete=True)
     files = fill(sandbox, total)

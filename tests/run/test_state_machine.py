@@ -1,88 +1,260 @@
-"""Random edits, faults and kills; then one clean run must make the site equal to the source."""
+"""A user who changes things, with two homes, three jobs and two targets. `make soak` runs it for much longer.
+
+The model keeps its own account of what the deletion guard must hold, from the source and the target alone.
+"""
 
 import hashlib
 import os
-import random
 import shutil
-import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from loops_agent.crawler.filesystem import walk
-from loops_agent.testing.sandbox import tree, write
+from loops_agent.errors import Cancelled
+from loops_agent.testing.sandbox import Sandbox, tree, write
 from loops_agent.transporter.loops import remote
-from support.processes import program
+from support.faulty import FaultySite
+
+EXAMPLES = int(os.environ.get("SOAK_EXAMPLES", 40))
+DISKS = st.sampled_from(["one", "one", "one", "two", "three"])
+JOBS = st.sampled_from([0, 0, 0, 1, 2])
+TROUBLES = st.sampled_from([None, None, None, "down", "down", "full", "deaf", "stopped"])
+SHARES = st.sampled_from([0.1, 0.4, 0.4, 0.6, 0.6, 0.9, 1])
 
 
-class Machine:
-    def __init__(self, sandbox, site, seed):
-        self.sandbox, self.site, self.random = sandbox, site, random.Random(seed)
+@dataclass
+class Job:
+    sandbox: Sandbox
+    machine: str
+    name: str
+    disks: list
+    settings: dict = field(default_factory=lambda: {"delete": True, "target": "server", "metadata": {"project": "a"}})
+    exclude: list = field(default_factory=list)
+    seen: set = field(default_factory=set)  # at some run, and not deleted since
+    held: set = field(default_factory=set)  # what the guard must hold
+    reported: set = field(default_factory=set)  # of those, what a run has reported as held
+    confirmed: set = field(default_factory=set)
+    shown: list = field(default_factory=list)  # each hold that the user has seen: its number and its items
+    events: set = field(default_factory=set)  # what watching has to report
 
-    def path(self):
-        return self.sandbox.files / self.random.choice(["", "a", "a/b", "c"]) / f"{self.random.randrange(5)}.txt"
 
-    def edit(self):
-        for _ in range(self.random.randint(1, 6)):  # few contents, so that edits are often undone
-            write(self.path(), self.random.choice([b"", b"one", b"two", bytes(300_000)]))
-
-    def remove(self):
-        self.path().unlink(missing_ok=True)
-
-    def move_folder(self):
-        old, new = (self.sandbox.files / name for name in self.random.sample(["a", "c"], 2))
-        if old.exists():
-            shutil.rmtree(new, ignore_errors=True)
-            old.rename(new)
-
-    def describe(self):
-        self.project = str(self.random.randrange(2))
-        self.sandbox.folder_job(target="there", delete=True, metadata={"project": self.project})
-
-    def act_then(self, request, trouble):
-        """The worst kind of fault: the server does its work, and the agent does not hear of it."""
-        if request.command == "PUT":
-            request.store()
-        elif request.command == "DELETE":
-            self.site.files.pop(request.name, None)
-        return trouble()
-
-    def faulty_run(self):
-        troubles = [
-            lambda r: r.answer(self.random.choice([400, 401, 500, 502])),
-            lambda r: r.answer(200, b"<html>Sign in"),
-            lambda r: self.act_then(r, r.drop),
-            lambda r: self.act_then(r, lambda: r.answer(400)),
+class User(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder, self.site, self.count = Path(tempfile.mkdtemp()).resolve(), FaultySite(), 0
+        self.disks, self.away, self.bin = (self.folder / name for name in ("disks", "away", "bin"))
+        desk, laptop = Sandbox(self.folder / "desk"), Sandbox(self.folder / "laptop")
+        self.jobs = [
+            Job(desk, "desk", "documents", ["one", "two"]),
+            Job(desk, "desk", "photos", ["three"]),
+            Job(laptop, "laptop", "documents", ["one"]),
         ]
-        self.site.fault = lambda r: self.random.random() < 0.25 and self.random.choice(troubles)(r)
-        self.sandbox.run(confirm_delete=self.random.random() < 0.5)
+        targets = {"server": self.site.settings, "usb": {"type": "loops", "url": (self.folder / "usb").as_uri()}}
+        for job in self.jobs:
+            job.sandbox.configure(machine=job.machine, targets=targets)
+            self.save(job)
 
-    def killed_run(self):
-        last = len(self.site.seen) + self.random.randint(2, 9)
-        command = [program("loops-agent"), "--home", self.sandbox.home.path, "run", "job", "--confirm-delete"]
-        self.site.fault = lambda r: len(self.site.seen) >= last and self.act_then(r, lambda: process.kill() or r.drop())
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            process.wait(60)
+    def teardown(self):
+        self.site.__exit__()
+        shutil.rmtree(self.folder)
 
-    def clean_run(self):
-        self.site.fault = lambda request: False
-        assert self.sandbox.run(confirm_delete=True).status == "ok"
-        files, metadata = tree(self.sandbox.files), self.site.holds(self.sandbox.files, "meta")
-        assert self.site.holds(self.sandbox.files) == files
-        assert set(metadata) == {f"{name}.xml" for name in files}
-        for name, content in files.items():
+    def save(self, job):
+        source = {"directories": [str(self.disks / disk) for disk in job.disks], "exclude": job.exclude}
+        job.sandbox.folder_job(job.name, source, **job.settings)
+
+    def changed(self, *paths):
+        for job in self.jobs:
+            job.events.update(map(str, paths))
+
+    def files(self, disk):
+        return sorted(path for path in (self.disks / disk).rglob("*") if path.is_file())
+
+    def fill(self, disk, number):
+        for _ in range(number):
+            self.count += 1
+            name = f"{'abc'[self.count % 3]}/{self.count}.{'txt' if self.count % 4 else 'bak'}"
+            self.changed(write(self.disks / disk / name, b"file %d" % self.count))
+
+    def at_target(self, job, kind="data"):
+        prefix = f"resource_{kind}/{job.machine}/filesystem{self.disks}/"
+        if job.settings["target"] == "usb":
+            everything = tree(self.folder / "usb" / prefix)
+        else:
+            everything = {n[len(prefix) + 1 :]: data for n, data in dict(self.site.files).items() if prefix in n}
+        return {name: data for name, data in everything.items() if name.partition("/")[0] in job.disks}
+
+    @initialize(size=st.sampled_from([8, 12, 30]))
+    def begin(self, size):
+        for disk in ("one", "two", "three"):
+            self.fill(disk, size)
+        for number in range(len(self.jobs)):
+            self.run_by_hand(number, None)
+
+    @rule(disk=DISKS, number=st.sampled_from([1, 3, 12]))
+    def add(self, disk, number):
+        if (self.disks / disk).exists():
+            self.fill(disk, number)
+
+    @rule(disk=DISKS, content=st.sampled_from([b"", b"one", b"two", bytes(300_000)]))
+    def edit(self, disk, content):
+        self.changed(*(write(path, content) for path in self.files(disk)[:2]))
+
+    @rule(disk=DISKS, share=SHARES)
+    def remove(self, disk, share):
+        files = self.files(disk)
+        for path in files[: round(len(files) * share)]:
+            write(self.bin / path.relative_to(self.disks), path.read_bytes())
+            path.unlink()
+            self.changed(path)
+
+    @precondition(lambda self: self.bin.exists())
+    @rule()
+    def bring_back(self):
+        for name, content in tree(self.bin).items():
+            if (self.disks / name.partition("/")[0]).exists():
+                self.changed(write(self.disks / name, content))
+        shutil.rmtree(self.bin)
+
+    @rule(disk=DISKS, old=st.sampled_from("abc"), new=st.sampled_from("abcd"))
+    def rename_folder(self, disk, old, new):
+        old, new = self.disks / disk / old, self.disks / disk / new
+        if old.exists() and not new.exists():
+            self.changed(old, old.rename(new))
+
+    @rule(disk=DISKS, other=st.sampled_from([None, "empty", "another", "another"]))
+    def unplug_or_replug(self, disk, other):
+        """The mount point goes, stays empty, or gets another disk."""
+        place, away = self.disks / disk, self.away / disk
+        self.changed(place)
+        if away.exists():
+            shutil.rmtree(place, ignore_errors=True)
+            away.rename(place)
+            return
+        number = len(self.files(disk))
+        self.away.mkdir(exist_ok=True)
+        place.rename(away)
+        if other:
+            place.mkdir()
+            self.fill(disk, number if other == "another" else 0)
+
+    @rule(number=JOBS, what=st.sampled_from(["delete", "project", "exclude", "target"]))
+    def change_setting(self, number, what):
+        job = self.jobs[number]
+        if what == "delete":
+            job.settings["delete"] = not job.settings["delete"]
+        elif what == "project":
+            job.settings["metadata"] = {"project": "b" if job.settings["metadata"]["project"] == "a" else "a"}
+        elif what == "exclude":
+            job.exclude = [] if job.exclude else ["*.bak"]
+        elif job.settings["target"] == "server":
+            job.settings["target"] = "usb"
+            job.held, job.shown = set(), []
+        job.events.update(str(self.disks / disk) for disk in job.disks)
+        self.save(job)
+
+    @rule(number=JOBS, trouble=TROUBLES)
+    def run_by_hand(self, number, trouble):
+        self.run(self.jobs[number], trouble)
+
+    @rule(number=JOBS, trouble=TROUBLES)
+    def run_by_retry(self, number, trouble):
+        self.run(self.jobs[number], trouble, owed_only=True)
+
+    @rule(number=JOBS, trouble=TROUBLES)
+    def run_by_watching(self, number, trouble):
+        job = self.jobs[number]
+        self.run(job, trouble, hints=frozenset(job.events))
+
+    @precondition(lambda self: any(job.shown for job in self.jobs))
+    @rule(late=st.booleans(), trouble=TROUBLES)
+    def confirm(self, late, trouble):
+        job = next(job for job in self.jobs if job.shown)
+        number, items = job.shown[0 if late else -1]
+        job.shown, job.confirmed, job.held = [], job.confirmed | items, job.held - items
+        self.run(job, trouble, confirm_delete=True, **({"hold": number} if number else {}))
+
+    def make_trouble(self, trouble):
+        def deaf(request):  # the worst kind: the server does its work, and the agent does not hear of it
+            if request.command == "PUT":
+                request.store()
+            elif request.command == "DELETE":
+                self.site.files.pop(request.name, None)
+            return request.drop()
+
+        first = len(self.site.seen)
+        self.site.fault = {
+            "down": lambda request: request.answer(401),
+            "full": lambda request: request.command == "PUT" and request.answer(507),
+            "deaf": lambda request: (len(self.site.seen) - first) % 3 == 0 and deaf(request),
+        }.get(trouble, lambda request: False)
+
+    def run(self, job, trouble, **options):
+        def stop_early(run):
+            calls = iter(range(4))
+
+            def check():
+                if next(calls, None) is None:
+                    raise Cancelled
+
+            run.check_cancelled = check
+
+        self.make_trouble(trouble)
+        before, source = (
+            self.at_target(job),
+            {n: c for n, c in tree(self.disks).items() if n.split("/")[0] in job.disks},
+        )
+        result = job.sandbox.run(job.name, stop_early if trouble == "stopped" else None, **options)
+        after, has_crawled = self.at_target(job), not options.get("owed_only") and result.status != "cancelled"
+        deleted, missing = before.keys() - after.keys(), before.keys() - source.keys()
+
+        job.held, job.confirmed = job.held - source.keys(), job.confirmed - source.keys()
+        job.reported &= job.held
+        if has_crawled and job.settings["delete"]:
+            self.expect_hold(job, missing, options.get("hints"))
+        assert not deleted & source.keys(), "a file that the source has was deleted"
+        assert not deleted & job.reported, "a hold released itself"
+        assert not (options.get("confirm_delete") and deleted & job.held), "a confirmation went beyond its hold"
+        assert not deleted & job.held, "a mass deletion was not held"
+        assert not deleted or job.settings["delete"]
+        assert all((self.disks / name.partition("/")[0]).exists() for name in deleted), "a missing disk was deleted"
+        offered = {name: data for name, data in source.items() if not (job.exclude and name.endswith(".bak"))}
+        if deleted and "hints" not in options:
+            assert offered.keys() <= after.keys(), "files were deleted while others had not arrived"
+
+        job.seen = (job.seen | source.keys() | before.keys()) - deleted
+        if result.held:
+            job.shown.append((getattr(result, "hold", 0), missing - deleted))
+            job.reported = set(job.held)
+        if has_crawled and result.status != "failed":
+            job.events = set()
+        if result.status == "ok" and has_crawled and "hints" not in options:
+            self.check_delivered(job, offered, after)
+            assert not job.settings["delete"] or after.keys() <= source.keys()
+
+    def expect_hold(self, job, missing, hints):
+        """Over half, and at least five, of one disk."""
+        if hints is not None:
+            missing = {name for name in missing if hints & set(map(str, (self.disks / name / "_").parents))}
+        for disk in (disk for disk in job.disks if (self.disks / disk).exists()):
+            gone, known = ({name for name in names if name.startswith(disk)} for names in (missing, job.seen))
+            if len(gone) >= 5 and 2 * len(gone) > len(known):
+                job.held |= gone - job.confirmed
+
+    def check_delivered(self, job, offered, there):
+        metadata = self.at_target(job, "meta")
+        for name, content in offered.items():
+            assert there[name] == content
             assert hashlib.sha256(content).hexdigest().encode() in metadata[f"{name}.xml"]
-            assert f'"project">{self.project}<'.encode() in metadata[f"{name}.xml"]
-        requests = len(self.site.seen)
-        assert (self.sandbox.run().unchanged, len(self.site.seen)) == (len(files), requests)
+            assert f'"project">{job.settings["metadata"]["project"]}<'.encode() in metadata[f"{name}.xml"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 8))))
-def test_one_clean_run_makes_the_site_equal_to_the_source(sandbox, site, monkeypatch, seed):
+@pytest.mark.timeout(100 + 10 * EXAMPLES)
+def test_nothing_is_lost_whatever_the_user_changes(monkeypatch):
     monkeypatch.setattr(remote, "PAUSES", (0.001,))
-    monkeypatch.setattr(walk, "QUIET_SECONDS", -1 if seed % 2 else 2)
-    machine = Machine(sandbox, site, seed)
-    machine.describe()
-    steps = {"edit": 6, "remove": 4, "move_folder": 1, "describe": 1, "faulty_run": 4, "killed_run": 1, "clean_run": 1}
-    for step in machine.random.choices(list(steps), list(steps.values()), k=60):
-        getattr(machine, step)()
-    machine.clean_run()
+    chosen = settings(max_examples=EXAMPLES, stateful_step_count=30, suppress_health_check=list(HealthCheck))
+    run_state_machine_as_test(seed(int(os.environ.get("SOAK_SEED", 1)))(User), settings=chosen)

@@ -93,6 +93,6 @@ def test_a_job_does_not_start_itself_or_followers_for_nothing(clock, source, san
     sandbox.set("targets", "inside", {"type": "loops", "url": (sandbox.files / "out").as_uri()})
     clock.job("next")
     clock.job(watch=True, target="inside", then=["next"])
-    tell(clock, source, [f"{sandbox.files}/out/x", f"{sandbox.files}/out"])
+    tell(clock, source, [f"{sandbox.files}/out/resource_data/x", f"{sandbox.files}/out/.incoming"])
     tell(clock, source, [f"{sandbox.files}/outside"])
     assert clock.names() == ["job", "next", "job"]

@@ -55,3 +55,7 @@ def assert_accessible(page):
     found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")["violations"]
     serious = [(v["id"], [n["html"] for n in v["nodes"][:3]]) for v in found if v["impact"] in ("serious", "critical")]
     assert not serious, f"{page.url}: {serious}"
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()

@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 
 from support import tables
+from support.mariadb import PASSWORD, Mariadb, mariadb
 from support.postgresql import postgresql
 from support.tables import Folder, Postgres, Sqlite
 
@@ -23,6 +24,18 @@ def new_pg(pg_server):
 @pytest.fixture
 def pg(new_pg):
     return new_pg()
+
+
+@pytest.fixture(scope="session")
+def new_maria():
+    with mariadb() as port, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MARIADB_SECRET", PASSWORD)
+        yield partial(Mariadb, port)
+
+
+@pytest.fixture
+def maria(new_maria):
+    return new_maria()
 
 
 @pytest.fixture

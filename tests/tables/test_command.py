@@ -201,3 +201,21 @@ def test_a_kill_before_the_commit_leaves_the_target_as_it_was(command, sandbox, 
         os.utime(left, (0, 0))
     assert "1 created, 1 updated" in command(f"exports {target}")[1]
     assert list(tree(out.path)) == ["person.csv"]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "host=h password=hunter2",
+        "postgresql:/ann:hunter2@h/db",
+        "postgresql:ann:hunter2@h",
+        "Server=h;Pwd=hunter2",
+        "host=h",
+    ],
+)
+@pytest.mark.parametrize("form", [[], ["--output"]])
+def test_a_mistyped_database_is_refused_and_not_repeated(sandbox, files, target, form):
+    before = sorted(files.put(t="id\n1\n").path.parent.iterdir())
+    done = cli(sandbox.home, "sync", files.path, *(form if "hunter2" in target else ()), target)
+    assert done.returncode == 2 and "hunter2" not in done.stdout + done.stderr
+    assert sorted(files.path.parent.iterdir()) == before

@@ -116,3 +116,40 @@ def test_a_source_is_never_its_own_target(sync, files, lite):
     assert "both the source and the target" in failure(sync(files.put(t="id\n1\n"), files))
     lite.run(PERSON)
     assert "both the source and the target" in failure(sync(lite, lite))
+
+
+@pytest.mark.parametrize(
+    "text", ["Müller", "José", "Größe ÄÖÜß m³h", "Müller Größe", "Crème brûlée", "São João", "señor"]
+)
+def test_windows_1252_is_read(sync, files, lite, text):
+    sync(files.put(t=f"id,name\n1,{text}\n".encode("cp1252")), lite, create_tables=True)
+    assert lite.rows("SELECT name FROM t") == [(text,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Dvořák", "cp1250"),
+        ("Wałęsa", "cp1250"),
+        ("Győr", "cp1250"),
+        ("Müller Größe", "mac-roman"),
+        ("Müller Größe", "cp850"),
+        ("Müller", "cp850"),
+        ("José", "mac-roman"),
+        ("Иван", "cp1251"),
+        ("Doğan Yılmaz", "cp1254"),
+        ("m³h", "cp1252"),
+    ],
+)
+def test_another_code_page_is_never_garbled(sync, files, lite, text, encoding):
+    files.put(t=f"id,name\n1,{text}\n".encode(encoding))
+    assert f"“{text}” in " in sync(files, lite, create_tables=True).message
+    sync(files, lite, create_tables=True, reading={"encoding": encoding})
+    assert lite.rows("SELECT name FROM t") == [(text,)]
+
+
+@pytest.mark.parametrize("row", [2, 1002, 30_002])
+def test_one_row_in_another_encoding_is_refused_with_its_number(sync, files, lite, row):
+    lines = [b"id,name", *(f"{n},Müller".encode() for n in range(max(1000, row - 2)))]
+    lines.insert(row - 1, "x,José".encode("cp1252"))
+    assert f"row {row}: “Jos" in sync(files.put(t=b"\n".join(lines)), lite, create_tables=True).message

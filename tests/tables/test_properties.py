@@ -69,7 +69,9 @@ def test_the_target_follows_the_source(sync, tmp_path, monkeypatch, states):
         updated = sum(state.get(key, value) != value for key, value in before.items())
         for expected in ((len(state.keys() - before), updated, len(before.keys() - state)), (0, 0, 0)):
             for pair in ((source, between), (between, last)):
-                assert done(sync(*pair, delete=True, confirm_delete=True)) == expected
+                first = sync(*pair, delete=True)
+                last_deleted = done(sync(*pair, delete=True, confirm_delete=True))[2] if first.held else first.deleted
+                assert (first.created, first.updated, last_deleted) == expected
         before = state
         assert {(a, b): v for a, b, v in last.rows("SELECT * FROM t")} == state
 

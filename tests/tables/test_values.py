@@ -2,12 +2,18 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from loops_agent.tables import postgresql
 from loops_agent.tables.alchemy import AlchemyStore
+from loops_agent.tables.spelling import Spelling
+from loops_agent.tables.store import Block, Column
+from loops_agent.tables.values import BadValue, Converter
 from support.tables import done, failure
 
 ID = UUID(int=255)
@@ -192,3 +198,43 @@ def test_the_way_for_other_databases(sync, files, pg, out, monkeypatch):
     assert done(sync(column(files, "0", "1.5", "2"), pg, delete=True)) == (1, 1, 1)
     assert done(sync(pg, out)) == (3, 0, 0) and "1,1.50\n" in out.text("t")
     assert "t.csv, row 3: table t refuses it" in failure(sync(column(files, "1", ""), pg))
+
+
+@pytest.mark.parametrize(
+    ("declared", "cell"),
+    [
+        *(("DATE", cell) for cell in ("1704061200", "20260425xx", "2026-W17-6", "2026-04-25 10")),
+        *(("TIMESTAMP", cell) for cell in ("2026-04-25 10", "2026-04-25T1005", "2026-04-25 10:00:00xZ")),
+        *((declared, "1.23457E+15") for declared in ("BIGINT", "NUMERIC", "NUMERIC(20)", "NUMERIC(30,2)")),
+    ],
+)
+def test_no_fast_path_or_type_takes_what_the_manual_refuses(sync, files, db, declared, cell):
+    db.run(f"CREATE TABLE t (id INTEGER PRIMARY KEY, v {declared})")
+    assert f"“{cell}”" in failure(sync(files.put(t=f"id,v\n1,{cell}\n"), db))
+
+
+SHAPES = ["2026-04-25", "20260425", "2026-04-25 10:00:00", "2026-04-25T10:00:00.5+02:00", "-12.345", "1234567890"]
+
+
+@settings(max_examples=1500)
+@given(
+    kind=st.sampled_from(["integer", "decimal", "float", "date", "datetime"]),
+    shape=st.sampled_from(SHAPES),
+    edits=st.lists(st.tuples(st.integers(0, 26), st.sampled_from(["", *"019-.:, WTZx_\n", "٣", "00"])), max_size=3),
+    sign=st.sampled_from(["point", "comma"]),
+)
+def test_the_fast_paths_agree_with_the_slow_one(kind, shape, edits, sign):
+    for place, text in edits:
+        shape = shape[:place] + text + shape[place + 1 :]
+    block = Block([[shape]], [2])
+    table = SimpleNamespace(textual=True, decimal="auto", date_order="auto", usual_decimal=sign, read=lambda _: [block])
+    spelling = Spelling(table, {"v": kind}, lambda: None)
+    convert = Converter(Column(name="v", kind=kind), "v", spelling, UTC, blank=True, lenient=False, key=False)
+
+    def outcome(way):
+        try:
+            return list(way([shape]))
+        except BadValue as bad:
+            return bad.why
+
+    assert outcome(convert) == outcome(convert._one_by_one)

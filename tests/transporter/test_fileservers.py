@@ -139,7 +139,7 @@ def test_a_deletion_takes_along_what_a_crash_left(sandbox, server):
     sandbox.run()
     place = server.place(sandbox.files) / "a"
     named = place if server.settings["url"].startswith("sftp") else place.relative_to(server.root.parent)
-    for name in fileserver._temporary_names(bytes(named)):
+    for name in fileserver._temporary_names(bytes(named), sandbox.home.writer(1).encode()):
         write(place.with_name(os.path.basename(name).decode()), b"half")
     (sandbox.files / "a").unlink()
     assert sandbox.run().deleted == 1

@@ -9,6 +9,7 @@ def test_content_is_on_disk_before_its_name_and_its_name_before_the_record(sandb
     sandbox.set("targets", "usb", {"type": "loops", "url": (sandbox.files.parent / "usb").as_uri(), "metadata": "none"})
     sandbox.folder_job(target="usb")
     write(sandbox.files / "a", b"x")
+    sandbox.home.writer(1)
     steps, replace = [], os.replace
     monkeypatch.setattr(durable, "sync", lambda path: steps.append("folder" if os.path.isdir(path) else "file"))
     monkeypatch.setattr(os, "replace", lambda *paths: (replace(*paths), steps.append("rename")))

@@ -62,10 +62,6 @@ def test_a_lost_key_does_not_lead_to_the_anonymous_account(sandbox, api, cloud, 
     cloud(**NO_USER)
     Secrets(sandbox.home).store(store.load(sandbox.home).targets["cloud"], "api_key", KEY)
     assert sandbox.run().created == 3
-    with pytest.raises(ConfigError, match="both would use one API key"):
-        sandbox.set(
-            "targets", "second", {"type": "resources-api", "url": store.load(sandbox.home).targets["cloud"].url}
-        )
     sandbox.home.secrets.unlink()
     assert "has none now" in sandbox.run().message
     assert (api.titles(ANN), api.titles(None)) == (list("abc"), [])

@@ -101,3 +101,57 @@ def test_nginx_over_tls_and_two_changes_within_its_second(sandbox, job, tmp_path
             os.utime(write(server.root / "a.txt", text), (now, now))
             assert sandbox.run().status == "ok"
             assert list(delivered(sandbox).values()) == [text]
+
+
+@pytest.mark.parametrize("queued", [False, True])
+@pytest.mark.parametrize("redirects", [True, False])
+@pytest.mark.parametrize(("name", "kind"), [("paper.pdf", "application/pdf"), ("download", "application/pdf")])
+def test_a_sign_in_page_does_not_replace_a_document(sandbox, web, job, name, kind, redirects, queued):
+    def sign_in(request):
+        if redirects and request.path != "/portal":
+            return request.answer(302, Location="/portal")
+        return request.answer(200, b"<html><form><input type=password>", Content_Type="text/html")
+
+    url = web.put(name, b"%PDF one", kind)
+    job(url)
+    sandbox.run()
+    if queued:
+        job(web.put(name, b"%PDF two", kind), transfer="later")
+        sandbox.run()
+    web.trouble = sign_in
+    for options in [{"owed_only": True}] if queued else [{}, {"verify": True}]:
+        assert sandbox.run(**options).failed == 1
+    assert list(delivered(sandbox).values()) == [b"%PDF one"]
+
+
+def test_a_page_that_moves_is_followed_but_not_to_a_sign_in_page(sandbox, web, job):
+    job(web.put("news.html", "<p>old", "text/html"))
+    sandbox.run()
+    for place, outcome in (("moved.html", "ok"), ("login", "failed")):
+        web.put(place, f"<p>{place}", "text/html")
+        web.trouble = lambda request, to=place: request.path == "/news.html" and request.answer(302, Location=f"/{to}")
+        assert sandbox.run().status == outcome
+    assert delivered(sandbox) == {"news.html": b"<p>moved.html"}
+
+
+def test_a_token_in_an_address_is_used_and_kept_nowhere_else(sandbox, web, job, agent):
+    web.trouble = lambda request: request.answer(404 if "gone" in request.path else 200, request.path[-1:].encode())
+    job(
+        *(f"{web.url}/{name}?id=7&access_token=SESAME{n}" for n, name in enumerate(["a", "a", "gone"])),
+        transfer="later",
+    )
+    run = agent.run("job")
+    assert sandbox.run(owed_only=True).created == 2
+    assert sorted(delivered(sandbox).values()) == [b"0", b"1"]
+    assert all(b"id=7&amp;access_token=***<" in xml for xml in delivered(sandbox, "meta").values())
+    pages = [f"/runs/{run['id']}", "/problems", "/search?q=token", "/api/config/export", "/log"]
+    assert not any(b"SESAME" in agent.request("GET", page)[1] for page in pages)
+    assert [name for name, content in tree(sandbox.home.path).items() if b"SESAME" in content] == ["agent.toml"]
+
+
+def test_each_named_list_is_guarded_by_itself(sandbox, web, job):
+    names = [web.put(f"{number}.txt", "x y", "text/markdown") for number in range(49)]
+    job(web.put("small", "\n".join(names[:9])), web.put("large", "\n".join(names[9:])), delete=True)
+    sandbox.run()
+    web.put("small", "\n".join(names[:3]))
+    assert [sandbox.run().held, sandbox.run().held] == [6, 6]

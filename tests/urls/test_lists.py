@@ -120,7 +120,7 @@ def test_an_emptied_list_waits_for_confirmation(sandbox, api, web, lessons):
     web.put("all.txt", "")
     assert counts(sandbox.run()) == {"status": "partial", "held": 4}
     assert counts(sandbox.run(confirm_delete=True)) == {"status": "ok", "deleted": 4}
-    assert [key for key, _ in sandbox.new_run().ledger.memos("")] == [f"resources {web.url}/all.txt"]
+    assert [key for key, _ in sandbox.new_run().ledger.memos("re")] == [f"resources {web.url}/all.txt"]
 
 
 def test_nothing_is_deleted_unless_the_job_says_so(sandbox, api, web, job):

@@ -11,14 +11,10 @@ from playwright.sync_api import expect
 from loops_agent.testing.sandbox import tree, write
 from support import dav
 from support.agent import running_agent
-from support.browser import assert_accessible, window
+from support.browser import assert_accessible, press, window
 from support.processes import wait_until
 
 expect.set_options(timeout=30_000)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def saved(sandbox):

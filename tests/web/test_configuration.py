@@ -2,18 +2,23 @@
 
 import codecs
 import errno
+import json
 import os
 import tomllib
 from contextlib import closing
 
 import pytest
 import tomlkit
+from playwright.sync_api import expect
 
 from loops_agent.config import store
+from loops_agent.config.secrets import Secrets
 from loops_agent.errors import AgentError
 from loops_agent.state import jobs
 from loops_agent.state.database import connect
-from loops_agent.testing.sandbox import write
+from loops_agent.testing.sandbox import tree, write
+from support.agent import cli
+from support.browser import assert_accessible, press
 from support.processes import wait_until
 
 BY_HAND = """machine = "pc" # mine
@@ -188,3 +193,88 @@ def test_a_hand_edit_during_a_save_is_not_overwritten(sandbox):
     with pytest.raises(store.EditConflict):
         store.save(sandbox.home, lambda _: sandbox.home.config.write_text('machine = "hand"'))
     assert store.load(sandbox.home).machine == "hand"
+
+
+LOGIN = {"type": "loops", "url": "https://example.org/site", "username": "ann"}
+
+
+def passwords(sandbox):
+    targets = store.load(sandbox.home).targets
+    return {name: Secrets(sandbox.home).get(target) for name, target in targets.items() if name != "local"}
+
+
+def set_password(agent, name, password):
+    revision = agent.api("GET", f"/api/config/targets/{name}")[1].get("revision", "")
+    draft = {"settings": LOGIN, "secrets": {"password": password}, "revision": revision}
+    assert agent.api("PUT", f"/api/config/targets/{name}", draft)[0] == 200
+
+
+def test_each_target_has_its_own_password(sandbox, agent):
+    set_password(agent, "a", "right")
+    set_password(agent, "b", "mistyped")
+    agent.api("POST", "/api/config/targets/a/duplicate", {"name": "c"})
+    assert passwords(sandbox) == {"a": "right", "b": "mistyped", "c": "right"}
+    set_password(agent, "c", None)
+    agent.api("POST", "/api/config/targets/a/rename", {"name": "d"})
+    agent.api("DELETE", "/api/config/targets/b")
+    assert passwords(sandbox) == {"c": None, "d": "right"}
+    assert "mistyped" not in sandbox.home.secrets.read_text()
+
+
+@pytest.mark.parametrize("in_keyring", [False, True])
+def test_a_password_that_two_targets_shared_goes_to_both(sandbox, monkeypatch, in_keyring):
+    key = "password for ann at https://example.org/site"
+    ring = {key: "shared"} if in_keyring else {}
+    monkeypatch.setattr("keyring.get_password", lambda service, entry: ring.get(entry))
+    monkeypatch.setattr("keyring.set_password", lambda service, entry, secret: ring.update({entry: secret}))
+    monkeypatch.setattr("keyring.delete_password", lambda service, entry: ring.pop(entry))
+    sandbox.home.secrets.write_text(json.dumps({key: None if in_keyring else "shared"}))
+    sandbox.configure(targets={"a": LOGIN, "b": LOGIN})
+    assert passwords(sandbox) == {"a": "shared", "b": "shared"}
+    targets = store.load(sandbox.home).targets
+    Secrets(sandbox.home).store(targets["a"], "password", "other")
+    assert passwords(sandbox) == {"a": "other", "b": "shared"}
+    Secrets(sandbox.home).store(targets["b"], "password", None)
+    assert list(ring.values()) == ["other"]
+
+
+@pytest.mark.parametrize("name", ["office", "local"])
+def test_an_imported_job_waits_if_its_target_is_another_one_here(sandbox, site, agent, tmp_path, name):
+    write(sandbox.files / "private.txt", b"x")
+    sandbox.configure(targets={name: site.settings}, jobs={})
+    theirs = {"office": {"type": "loops", "url": (tmp_path / "theirs").as_uri()}} if name == "office" else {}
+    job = {"watch": True, "target": name, "source": {"type": "filesystem", "directories": [str(sandbox.files)]}}
+    file = tomlkit.dumps({"targets": theirs, "jobs": {"new": job}}).encode()
+    assert b"Paused" in agent.request("POST", "/api/config/import", file)[1]
+    assert agent.run("new")["status"] == "postponed"
+    assert agent.api("GET", "/api/config/jobs/new")[1]["settings"]["target"] == f"{name} imported"
+    cli(sandbox.home, "resume", "new")
+    wait_until(lambda: tree(tmp_path / "theirs" if theirs else sandbox.home.site))
+    assert site.seen == []
+
+
+def test_replacing_everything_asks_and_can_be_undone_with_the_passwords(sandbox, agent, page, tmp_path):
+    set_password(agent, "office", "precious")
+    before = sandbox.home.config.read_text()
+    page.goto(f"{agent.url}/settings")
+    page.get_by_label("Exported file").set_input_files(write(tmp_path / "new.toml", b'machine = "other"'))
+    page.get_by_label("Replace everything").check()
+    press(page, "Import")
+    expect(page.get_by_role("listitem").filter(has_text="target “office”")).to_be_visible()
+    assert_accessible(page)
+    assert sandbox.home.config.read_text() == before
+    press(page, "Replace everything")
+    expect(page.get_by_text("The file was imported.")).to_be_visible()
+    assert passwords(sandbox) == {}
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(page, "Go back to it")
+    expect(page.get_by_text("is back")).to_be_visible()
+    assert (sandbox.home.config.read_text(), passwords(sandbox)) == (before, {"office": "precious"})
+
+
+def test_no_button_brings_a_password_in_an_address_back(agent, page):
+    page.goto(f"{agent.url}/jobs/new?type=database")
+    page.get_by_label("Database URL").fill("postgresql://ann:hunter2@db.example.org/crm")
+    press(page, "Add one")
+    expect(page.get_by_label("Database URL")).to_have_value("postgresql://ann@db.example.org/crm")
+    assert "hunter2" not in page.content()

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -49,13 +50,16 @@ class BuiltGate:
 
     def _own(self, rule: dict[str, Any]) -> Predicate:
         """Whether that one of the job's rules leaves a file out."""
-        gate = Gate(_without(self._given, [other for other in (_INCLUDE, *_EXCLUDES) if other is not rule]))
+        gate = cache(
+            partial(Gate, _without(self._given, [other for other in (_INCLUDE, *_EXCLUDES) if other is not rule]))
+        )
 
         def leaves_out(path: str) -> bool:
-            *folders, name = path[len(self._root_of(path) or "") :].strip(os.sep).split(os.sep)
+            root = self._root_of(path) or ""
+            *folders, name = path[len(root) :].strip(os.sep).split(os.sep)
             parent = "".join(f"{folder}/" for folder in folders)
             in_hidden = "hidden" in rule and "/." in f"/{parent}"
-            return in_hidden or gate.file(parent, name, os.stat(path)) is not None
+            return in_hidden or gate(root).file(parent, name, os.stat(path)) is not None
 
         return leaves_out
 

@@ -1,18 +1,20 @@
 """The crawler for folders."""
 
-import json
 import os
+import stat
 import time
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 from loops_agent.crawler.filesystem.document import QUIET_SECONDS, FileDocument, UnreadFile
 from loops_agent.crawler.filesystem.paths import identity, key_of, path_of
 from loops_agent.crawler.filesystem.selection import Selection, nearest
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.crawler.filesystem.walk import Walk
+from loops_agent.crawler.mounts import missing_disk
 from loops_agent.errors import Gone, NotYet, SourceUnavailable
-from loops_agent.items import Covered, Document, Finding, Item, Listing, Skipped
+from loops_agent.items import PRIVATE, PUBLIC, Covered, Document, Finding, Item, Skipped
 from loops_agent.run.context import Run
 from loops_agent.run.contracts import Crawler
 
@@ -25,6 +27,7 @@ class FilesystemCrawler(Crawler):
     def __init__(self, settings: FilesystemSource, run: Run) -> None:
         self._settings, self._run, self._follow = settings, run, settings.follow_symlinks
         self._ahead: dict[str, tuple[int, float]] = {}
+        self._reach = lru_cache(maxsize=256)(self._folder_reach)
 
     @cached_property
     def _selection(self) -> Selection:
@@ -35,9 +38,7 @@ class FilesystemCrawler(Crawler):
         return Walk(self._run, self._selection, self._follow)
 
     def crawl(self) -> Iterator[Finding]:
-        hints, mounts = self._run.options.hints, self._run.ledger.memo("mounts") or "[]"
-        if not self._run.options.confirm_delete:
-            self._walk.mounts.update(json.loads(mounts))
+        hints = self._run.options.hints
         hinted: dict[str | None, list[str]] = {}
         for hint in hints or ():
             hinted.setdefault(self._selection.root_of(hint), []).append(hint)
@@ -48,8 +49,10 @@ class FilesystemCrawler(Crawler):
             elif hints is None or root in hinted:
                 whole = hints is None or root in hints or root in self._selection.named
                 yield from self._guarded(root, self._whole(root) if whole else self._hinted(root, hinted[root]))
-        if (now := json.dumps(sorted(self._walk.mounts))) != mounts:
-            yield Listing("", {}, memo={"mounts": now})
+        self._walk.mounts.end()
+
+    def roots(self) -> list[str]:
+        return [key_of(folder) for folder in (*self._selection.roots, *sorted(self._walk.mounts.known))]
 
     def _guarded(self, root: str, findings: Iterator[Finding]) -> Iterator[Finding]:
         """*findings*, withdrawn if the root is not the same folder at their end as at their start."""
@@ -59,12 +62,19 @@ class FilesystemCrawler(Crawler):
                 reason = "It is the agent's own home."
             else:
                 yield from findings
+                yield from self._unplugged(root)
                 if identity(os.stat(root)) == identity(before):
                     return
                 reason = "It was replaced or unplugged during the crawl."
         except OSError as error:
             reason = f"{error.strerror}."
         yield Skipped(key_of(root), f"The source {root} is unavailable. {reason}", "unavailable")
+
+    def _unplugged(self, root: str) -> Iterator[Skipped]:
+        """Comes last, to withdraw what was found on a disk that went during the crawl, or below its mount point."""
+        for folder in self._walk.mounts.missing(root):
+            if self._selection.root_of(folder) == root and not self._walk.leaves_out(root, folder):
+                yield Skipped(key_of(folder), missing_disk(folder), "unavailable")
 
     def _whole(self, root: str) -> Iterator[Finding]:
         recursive = root not in self._selection.named
@@ -100,12 +110,21 @@ class FilesystemCrawler(Crawler):
         except Gone:
             if (root := self._selection.root_of(file)) and not os.path.isdir(root):
                 raise SourceUnavailable(f"The source {root} is unavailable.") from None
+            if disk := nearest(file, set(self._walk.mounts.missing(root or file))):
+                raise SourceUnavailable(missing_disk(disk)) from None
             raise
         if not item.listed:
             self._check_still_selected(document)
         if document.status.st_mtime > time.time() - QUIET_SECONDS:
             self._check_quiet(document)
+        document.mode &= self._reach(os.path.dirname(file))
         return document
+
+    def _folder_reach(self, folder: str) -> int:
+        """The permissions that the folders from the named one down to *folder* leave to a file in it."""
+        root = self._selection.root_of(folder) or folder
+        folders = [folder, *(above for above in map(str, Path(folder).parents) if len(above) >= len(root))]
+        return PUBLIC if all(os.stat(each).st_mode & stat.S_IXOTH for each in folders) else PRIVATE
 
     def _check_still_selected(self, document: FileDocument) -> None:
         folder, name = os.path.split(document.file)
@@ -114,7 +133,7 @@ class FilesystemCrawler(Crawler):
         inside = "".join(f"{part}/" for part in folder[len(root) :].split(os.sep) if part)
         if reason := (
             self._walk.reason_against(root, folder)
-            or self._selection.gate.file(inside, name, document.status)
+            or self._selection.gate(root).file(inside, name, document.status)
             or self._selection.file(folder, name)
         ):
             raise Gone(f"Left out: {reason}.")

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from loops_agent.errors import Gone, NotYet
-from loops_agent.items import Document, Fields, Item
+from loops_agent.items import PRIVATE, Document, Fields, Item
 
 QUIET_SECONDS = 2.0
 SMALL = 256 * 1024  # read in one piece
@@ -63,6 +63,8 @@ class FileDocument(Document):
             os.close(descriptor)
         super().__init__(path, data, (), status.st_mtime)
         self.size = status.st_size
+        if not status.st_mode & stat.S_IROTH:  # the group at the target is another one
+            self.mode = PRIVATE
 
     def fields(self) -> Fields:
         return (("path", self.file), ("filename", self.path.rpartition("/")[2]))

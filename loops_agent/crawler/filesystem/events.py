@@ -6,7 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache, partial
 
+from msgspec import structs
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
@@ -74,15 +76,8 @@ class FolderWatch(events.FileSystemEventHandler):
         self._roots: set[str] = set()  # also the folders of files that the selector file names
         self._selector: object = ()  # its state when it was read
         # Sizes, ages and plug-ins are left to the crawler: a file that is gone has nothing but its name.
-        self._gate = Gate(
-            FilesystemSource(
-                directories=["."],
-                include=settings.include,
-                exclude=settings.exclude,
-                hidden=settings.hidden,
-                temporary=settings.temporary,
-            )
-        )
+        by_name = structs.replace(settings, min_size="", max_size="", min_age="", max_age="")
+        self._gate = cache(partial(Gate, by_name))
         self._settling, self._lock = Settling(), threading.Lock()
         self._flooded = False
         self._wake, self._stopped = threading.Event(), threading.Event()
@@ -149,18 +144,18 @@ class FolderWatch(events.FileSystemEventHandler):
             if not names and removed:  # one made in its place may get the same identity
                 self._watched = {other: place for other, place in self._watched.items() if other != root}
             # Windows cannot tell whether what was removed was a folder.
-            if root not in self._trees or self._passes(names, is_folder or (removed and os.name == "nt")):
+            if root not in self._trees or self._passes(root, names, is_folder or (removed and os.name == "nt")):
                 with self._lock:
                     self._flooded = self._flooded or len(self._settling) >= MAX_PATHS
                     self._settling.add(root if self._flooded else os.path.join(root, *names), removed, time.monotonic())
                 self._wake.set()
 
-    def _passes(self, names: list[str], is_folder: bool) -> bool:
+    def _passes(self, root: str, names: list[str], is_folder: bool) -> bool:
         if self._settings.plugin_dir:  # its gate builders may take more than the settings do
             return True
-        inside = ""
+        inside, gate = "", self._gate(root)
         for depth, name in enumerate(names, 1):
-            test = self._gate.folder if is_folder or depth < len(names) else self._gate.file
+            test = gate.folder if is_folder or depth < len(names) else gate.file
             if test(inside, name, _ORDINARY):
                 return False
             inside += f"{name}/"
@@ -169,9 +164,9 @@ class FolderWatch(events.FileSystemEventHandler):
     def _is_emptied(self, root: str) -> bool:
         for folder, folders, files in os.walk(root):
             names = [name for name in folder[len(root) :].split(os.sep) if name]
-            if any(self._passes([*names, name], False) for name in files):
+            if any(self._passes(root, [*names, name], False) for name in files):
                 return False
-            folders[:] = [name for name in folders if self._passes([*names, name], True)]
+            folders[:] = [name for name in folders if self._passes(root, [*names, name], True)]
         return True
 
     def _report(self) -> None:

@@ -1,13 +1,16 @@
 """Decides which files and folders are taken. Each test returns the reason to leave one out, or `None`."""
 
+import glob
 import os
 import stat
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from loops_agent.config import units
+from loops_agent.crawler.filesystem.paths import is_within
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 
 _TEMPORARY_STARTS = ("~$", ".~lock.", ".#")
@@ -29,6 +32,27 @@ def compile_patterns(patterns: Iterable[str]) -> Callable[[str], bool] | None:
     return lambda path: match(_plain(path))
 
 
+def _seen_from(root: str, patterns: Iterable[str]) -> Iterator[str]:
+    """*patterns*, each followed by what it means in the folder *root* if it is a path that leads there."""
+    for pattern in map(str.strip, patterns):
+        yield pattern
+        sign, path = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+        if len(path) > 2 and path[0] == path[-1] in "\"'":
+            yield sign + (path := path[1:-1])
+        name = os.path.basename(root)
+        if _plain(path).startswith(_plain(f"{name}/")) and not os.path.lexists(os.path.join(root, name)):
+            path = os.path.join(os.path.dirname(root), path)
+        if not root or not os.path.isabs(path := os.path.expanduser(path) if path.startswith("~/") else path):
+            continue
+        end = "/" if path.endswith("/") else ""
+        for full, base in dict.fromkeys([(os.path.normpath(path), root), tuple(map(os.path.realpath, (path, root)))]):
+            if is_within(_plain(base), _plain(full)):
+                yield f"{sign}*"
+            elif is_within(_plain(full), _plain(base)):
+                rest = "/".join(Path(full).parts[len(Path(base).parts) :])
+                yield f"{sign}/{glob.escape(rest) if os.path.lexists(full) else rest}{end}"
+
+
 def _flagged_hidden(status: os.stat_result) -> bool:
     if sys.platform == "win32":
         return bool(status.st_file_attributes & stat.FILE_ATTRIBUTE_HIDDEN)
@@ -36,11 +60,12 @@ def _flagged_hidden(status: os.stat_result) -> bool:
 
 
 class Gate:
-    """Paths are relative to the folder that the job names, with `/` between their parts."""
+    """Paths are relative to *root*, a folder that the job names, with `/` between their parts."""
 
-    def __init__(self, settings: FilesystemSource) -> None:
+    def __init__(self, settings: FilesystemSource, root: str) -> None:
         self._settings = settings
-        self._include, self._exclude = compile_patterns(settings.include), compile_patterns(settings.exclude)
+        self._include = compile_patterns(_seen_from(root, settings.include))
+        self._exclude = compile_patterns(_seen_from(root, settings.exclude))
         now = time.time()
         self._smallest = units.size(settings.min_size or "0")
         self._largest = units.size(settings.max_size) if settings.max_size else float("inf")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Container, Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from loops_agent.crawler.filesystem.gate import Gate
@@ -35,6 +35,7 @@ class Selection:
 
     def __init__(self, settings: FilesystemSource, run: Run) -> None:
         self._run, home = run, run.home
+        settings.check_meaning()
         target = run.config.targets.get(getattr(run.config.jobs.get(run.owner), "target", ""))
         self.in_place = isinstance(target, InPlaceTarget)
         self._fence = target.served_folder(home) if isinstance(target, InPlaceTarget) else None
@@ -60,7 +61,7 @@ class Selection:
 
             self._built = BuiltGate(settings, home, self.root_of)
             settings = self._built.settings
-        self.gate, self._hides = Gate(settings), not settings.hidden
+        self.gate, self._hides = cache(partial(Gate, settings)), not settings.hidden
         # The deepest first: a folder that is named inside another one has its own walk.
         self.roots = sorted((*self._trees, *self.named), reverse=True)
 

@@ -110,6 +110,12 @@ class FilesystemSource(Source, kw_only=True, frozen=True):
         if not self.directories and not self.selector_file:
             raise ConfigError({"directories": "This key is needed."})
 
+    def check_meaning(self) -> None:
+        for pattern in self.exclude:
+            if re.search(r"(?<!\\)[,;]", pattern):
+                advice = "Give each by itself. If the sign is part of a name, put \\ before it."
+                raise ConfigError({"exclude": f"“{pattern}” looks like several patterns. {advice}"})
+
     def summary(self) -> str:
         paths = self.directories or [self.selector_file]
         return ", ".join(os.path.basename(os.path.normpath(path)) or path for path in paths)

@@ -4,12 +4,15 @@ import errno
 import os
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, repeat
+from pathlib import Path
 from stat import S_IFMT, S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 
 from loops_agent.crawler.filesystem.document import QUIET_SECONDS
+from loops_agent.crawler.filesystem.gate import Gate
 from loops_agent.crawler.filesystem.paths import Identity, identity, is_within, key_of
 from loops_agent.crawler.filesystem.selection import Selection
+from loops_agent.crawler.mounts import Mounts
 from loops_agent.errors import ItemError, cause
 from loops_agent.items import UNSURE, Fingerprint, Listing, Skipped
 from loops_agent.run.context import Run
@@ -21,14 +24,12 @@ _TYPE_BITS = S_IFMT(0o177777)
 
 class Walk:
     def __init__(self, run: Run, selection: Selection, follow: bool) -> None:
-        self._run, self._selection, self._gate, self._follow = run, selection, selection.gate, follow
+        self._run, self._selection, self._follow = run, selection, follow
         self._roots = set(selection.roots)
-        writers = (*run.config.targets.values(), *run.config.sections.values())
-        outputs = [str(run.home.path), *(path for writer in writers for path in writer.outputs(run.home))]
-        self._own = {os.path.realpath(path) for path in outputs}
+        self._own = run.config.outputs(run.home)
         self._own_names = {os.path.basename(path) for path in self._own}
         self._own_folders = {identity(os.stat(path)) for path in self._own if os.path.isdir(path)}
-        self.mounts: set[str] = set()  # folders that another disk is mounted on, now or earlier
+        self.mounts = Mounts(run)
         self._entered: set[Identity] = set()  # only when links are followed
 
     def is_own(self, path: str, status: os.stat_result) -> bool:
@@ -48,15 +49,24 @@ class Walk:
                 status = os.stat(path, follow_symlinks=self._follow)
                 if not S_ISDIR(status.st_mode):
                     return "not a folder"
-                if reason := self._against_folder(path, inside, name, status):
+                if reason := self._against_folder(root, path, inside, name, status):
                     return reason
                 inside += name + "/"
         return None
 
-    def _against_folder(self, path: str, inside: str, name: str, status: os.stat_result) -> str | None:
+    def leaves_out(self, root: str, folder: str) -> bool:
+        """Whether the settings leave out *folder*, which need not exist."""
+        names, status = Path(folder).relative_to(root).parts, os.stat(root)
+        gate, inside = (
+            self._selection.gate(root),
+            ["".join(f"{name}/" for name in names[:n]) for n in range(len(names))],
+        )
+        return bool(self._selection.root(folder)) or any(map(gate.folder, inside, names, repeat(status)))
+
+    def _against_folder(self, root: str, path: str, inside: str, name: str, status: os.stat_result) -> str | None:
         if getattr(status, "st_reparse_tag", 0) == 0xA0000003 and not self._follow:
             return "a junction"
-        if reason := self._gate.folder(inside, name, status) or self._selection.folder(path):
+        if reason := self._selection.gate(root).folder(inside, name, status) or self._selection.folder(path):
             return reason
         return "the agent writes to it" if self.is_own(path, status) else None
 
@@ -85,6 +95,9 @@ class Walk:
         handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY) if _BY_DESCRIPTOR else folder
         try:
             here = os.stat(handle)
+            if self.mounts.is_missing(folder):  # the crawler reports it
+                return
+            self.mounts.note(folder)
             if self._follow:
                 if identity(here) in self._entered:
                     self._run.log("warn", "A link leads to a folder that was already read, perhaps in a loop.", key)
@@ -94,15 +107,12 @@ class Walk:
             with os.scandir(handle) as scan:
                 first = True
                 while (entries := list(islice(scan, LISTING_SIZE))) or first:
-                    if first and not entries and folder in self.mounts and not os.path.ismount(folder):
-                        yield Skipped(key, f"The disk that was mounted at {folder} is missing.", "problem")
-                        return
                     listing = Listing(key, {}, whole=first and len(entries) < LISTING_SIZE)
                     skipped = [
                         found
-                        for entry in self._plain_files(entries, listing, inside)
+                        for entry in self._plain_files(self._selection.gate(root), entries, listing, inside)
                         if folder not in self._selection.named or entry.name in self._selection.named[folder]
-                        for found in self._other(here, folder, inside, entry, listing, folders, linked)
+                        for found in self._other(root, folder, inside, entry, listing, folders, linked)
                     ]
                     if not self._selection.passes_all(folder, listing.fingerprints):
                         skipped += self._select(folder, listing)
@@ -128,10 +138,12 @@ class Walk:
                 del listing.fingerprints[name]
                 listing.left_out[name] = reason
 
-    def _plain_files(self, entries: list[os.DirEntry[str]], listing: Listing, inside: str) -> list[os.DirEntry[str]]:
+    def _plain_files(
+        self, gate: Gate, entries: list[os.DirEntry[str]], listing: Listing, inside: str
+    ) -> list[os.DirEntry[str]]:
         """Enter the regular files in *listing*, and return the other entries. A crawl spends its time here."""
-        others, found, gate = [], listing.fingerprints, self._gate.file
-        choosy = not self._gate.passes_all([entry.name for entry in entries])
+        others, found = [], listing.fingerprints
+        choosy = not gate.passes_all([entry.name for entry in entries])
         recent = time.time_ns() - int(QUIET_SECONDS * 1e9)
         for entry in entries:
             try:
@@ -142,7 +154,7 @@ class Walk:
             name = entry.name
             if status.st_mode & _TYPE_BITS != S_IFREG:
                 others.append(entry)
-            elif choosy and (reason := gate(inside, name, status)):
+            elif choosy and (reason := gate.file(inside, name, status)):
                 listing.left_out[name] = reason
             else:
                 found[name] = _fingerprint(status, recent)
@@ -150,7 +162,7 @@ class Walk:
 
     def _other(
         self,
-        here: os.stat_result,
+        root: str,
         folder: str,
         inside: str,
         entry: os.DirEntry[str],
@@ -178,15 +190,13 @@ class Walk:
         elif is_link and self.leads_home(path):
             reason = "a link to where the agent writes"
         elif S_ISDIR(status.st_mode):
-            if not (reason := self._against_folder(path, inside, name, status)):
-                if status.st_dev and status.st_dev != here.st_dev:
-                    self.mounts.add(path)
+            if not (reason := self._against_folder(root, path, inside, name, status)):
                 (linked if is_link else folders).append(path)
                 return
         elif not S_ISREG(status.st_mode):
             reason = "a pipe, socket or device"
             self._run.log("info", f"Left out: {reason}.", key_of(path))
-        elif not (reason := self._gate.file(inside, name, status)):
+        elif not (reason := self._selection.gate(root).file(inside, name, status)):
             listing.fingerprints[name] = _fingerprint(status, time.time_ns() - int(QUIET_SECONDS * 1e9))
             return
         if is_link or S_ISDIR(status.st_mode):

@@ -1,7 +1,9 @@
 """The crawler for all sources of mail. A mail is known by its content, so it stays the same item wherever it goes."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from posixpath import commonpath
 from typing import TYPE_CHECKING
 
 from loops_agent.crawler.mail.box import Box, unread
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 # A memo with the filters under which all mail was last listed. The ledger drops an owed item that cannot be found or
 # no longer passes, and takes it up again only if it is listed again.
 LISTED_BY = "listed by"
+RESHAPING = "2"  # changes with the rules of `parts`, so that mails are taken apart again
 
 
 class MailCrawler(Crawler):
@@ -31,6 +34,8 @@ class MailCrawler(Crawler):
         self._settings, self._run, self._gate = settings, run, Gate(settings)
         self._store = settings.store(run)
         self._shape = f"{settings.content[0]}{settings.attachments[0]}"
+        self._shape += "" if self._shape == "bk" else RESHAPING
+        self._roots: list[str] = []
         self._outage = ""
 
     @cached_property
@@ -60,6 +65,7 @@ class MailCrawler(Crawler):
         run, index = self._run, self._index
         owed, (deleting, describing) = run.ledger.count(OWED), self._wishes()
         boxes = self._store.boxes()
+        self._gate.check_folders(box.folder for box in boxes)
         yield from self._store.problems
         taken: dict[Box, str | None] = {}  # with their stamps
         for box in boxes:
@@ -67,6 +73,7 @@ class MailCrawler(Crawler):
                 yield Skipped(folder_of(box), reason)
             else:
                 taken[box] = self._stamp(box)
+        self._roots = self._named(taken)
         if boxes and not taken:
             run.log("warn", "None of the mail folders is taken. Check the setting “folders”.")
         changed = [
@@ -95,6 +102,21 @@ class MailCrawler(Crawler):
             listed = self._intake.listed if changed else 0
             memo: Notes = {} if index.boxes else {LISTED_BY: rules}
             yield Listing("", {}, memo=memo, unchanged=max(0, index.offered - listed - owed))
+
+    def _named(self, taken: Iterable[Box]) -> list[str]:
+        """The mail folders that the job names, now or earlier: by pattern, or as one of several stores."""
+        known = json.loads(self._run.ledger.memo("roots") or "[]")
+        boxes = list(taken)
+        stores: dict[str, list[str]] = {}
+        for box in boxes:
+            stores.setdefault(box.root, []).append(folder_of(box))
+        named = [folder_of(box) for box in boxes if self._gate.names_folders] + list(map(commonpath, stores.values()))
+        if (roots := sorted({*known, *named})) != known:
+            self._run.ledger.remember({"roots": json.dumps(roots)})
+        return roots
+
+    def roots(self) -> list[str]:
+        return self._roots
 
     def _stamp(self, box: Box) -> str | None:
         self._run.check_cancelled()

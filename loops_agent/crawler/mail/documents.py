@@ -7,7 +7,7 @@ from pathlib import Path
 from loops_agent.crawler.mail.headers import Header
 from loops_agent.crawler.mail.names import attachment_name
 from loops_agent.crawler.mail.settings import MailSource
-from loops_agent.items import Document, Fields
+from loops_agent.items import PRIVATE, Document, Fields
 
 LARGE = 4 * 2**20
 CHUNK = 512 * 1024
@@ -86,7 +86,7 @@ class Maker:
         self, path: str, data: bytes, header: Header, sent: float | None, media_type: str | None, extra: Fields
     ) -> Document:
         document = MailDocument(path, data, (), sent, media_type)
-        document.header, document.extra = header, extra
+        document.header, document.extra, document.mode = header, extra, PRIVATE
         if document.size > LARGE:
             document.spool(self._scratch)
         return document

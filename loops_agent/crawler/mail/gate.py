@@ -10,6 +10,7 @@ from zlib import crc32
 
 from loops_agent.config import units
 from loops_agent.crawler.mail.settings import MailSource, midnight
+from loops_agent.errors import ConfigError
 
 if TYPE_CHECKING:
     from loops_agent.crawler.mail.headers import Header
@@ -33,7 +34,7 @@ def is_unwanted(folder: str) -> bool:
 
 def _whole(pattern: str) -> Callable[[str], object]:
     """Brackets are plain text, as in `[Gmail]/All Mail` and `[jira] *`."""
-    return re.compile(fnmatch.translate(pattern.replace("[", "[[]"))).match
+    return re.compile(fnmatch.translate(re.sub(r"\\([*?])", r"[\1]", pattern.replace("[", "[[]")))).match
 
 
 def _folder(pattern: str) -> Callable[[str], object]:
@@ -57,7 +58,7 @@ def _person(pattern: str) -> Callable[[tuple[str, str]], object]:
 class _Patterns(Generic[T]):
     def __init__(self, patterns: Iterable[str], compiler: Callable[[str], Callable[[T], object]]) -> None:
         plain = [pattern for pattern in map(_plain, patterns) if pattern]
-        self.include = [compiler(pattern) for pattern in plain if pattern[0] != "!"]
+        self.include = [compiler(re.sub(r"^\\!", "!", pattern)) for pattern in plain if pattern[0] != "!"]
         self._exclude = [compiler(pattern[1:].strip()) for pattern in plain if pattern[0] == "!"]
 
     def __bool__(self) -> bool:
@@ -72,6 +73,8 @@ class _Patterns(Generic[T]):
 class Gate:
     def __init__(self, settings: MailSource) -> None:
         self._folders, self._subject = _Patterns(settings.folders, _folder), _Patterns(settings.subject, _within)
+        self._typed = settings.folders
+        self.names_folders = bool(self._folders.include)
         self._people = {
             "sender": (_Patterns(settings.sender, _person), ("from",)),
             "receiver": (_Patterns(settings.receiver, _person), ("to", "cc", "bcc")),
@@ -87,6 +90,21 @@ class Gate:
         rules = [getattr(settings, name) for name in names]
         self.is_choosy = any(rules)
         self.version = f"{crc32(ascii(rules).encode()):08x}"  # what it left out stays out while this is the same
+
+    def check_folders(self, folders: Iterable[str]) -> None:
+        """Raise `ConfigError` for a pattern that, among these *folders*, probably means something else than it says."""
+        names = set(map(_plain, folders))
+        for typed, pattern in zip(self._typed, map(_plain, self._typed), strict=True):
+            if not pattern.startswith("!") or any(map(_folder(pattern[1:].strip()), names)):
+                continue
+            if any(map(_folder(pattern), names)):
+                raise ConfigError(
+                    {"folders": f"“{typed}” would take every other folder. For this one, write \\{typed}."}
+                )
+            if names.intersection(part.strip(" !") for part in re.split("[,;]", pattern)):
+                raise ConfigError(
+                    {"folders": f"“{typed}” looks like several folders. Give each by itself, with its !."}
+                )
 
     def folder(self, path: str, unwanted: bool) -> str | None:
         if self._folders.refuse([_plain(path)]):

@@ -1,9 +1,12 @@
 """Applies the settings `content` and `attachments` to one mail."""
 
+import html
 import mimetypes
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from loops_agent.crawler.mail.mime import MAX_DEPTH, MAX_PARTS, Part, TooComplex, parse
 from loops_agent.errors import ItemError, cause
@@ -12,6 +15,8 @@ MAX_ENCLOSED = 8  # mails within mails that must be decoded first
 _TNEF = ("application/ms-tnef", "application/vnd.ms-tnef")
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _NO_ATTACHMENT = re.compile(r"text/(plain|html|calendar|enriched|rtf|rfc822-headers)|multipart/.*|message/.*-\w+")
+_DECORATION = ("image/", "font/", "text/css")
+_CID = re.compile(r"""cid:([^\s"'<>()]+)""", re.IGNORECASE)
 _CONTENT_FIELDS = re.compile(rb"^content-[\w-]*+[ \t]*+:.*+\n?(?:[ \t].*+\n?)*+", re.IGNORECASE | re.MULTILINE)
 
 
@@ -46,7 +51,25 @@ def _is_tnef(part: Part) -> bool:
 def _belongs_to_text(part: Part, parent: Part) -> bool:
     if parent.media_type == "multipart/alternative":
         return part.media_type.startswith("text/")
-    return parent.media_type == "multipart/related" and bool(part.header.raw("content-id"))
+    if parent.media_type != "multipart/related" or not (identity := part.header.raw("content-id").strip("<> ")):
+        return False
+    if part is parent.children[0] or part.media_type == "text/html":  # the text itself
+        return part.media_type.startswith("text/")
+    guessed = mimetypes.guess_type(part.filename)[0] or ""
+    is_decoration = part.media_type.startswith(_DECORATION) or guessed.startswith(_DECORATION)
+    return is_decoration and identity.lower() in _referenced(parent)
+
+
+@lru_cache(maxsize=1)
+def _referenced(related: Part) -> set[str]:
+    """The Content-IDs that the HTML and style sheets in *related* use, in lower case."""
+    found, waiting = set[str](), [related]
+    while waiting:
+        waiting += (part := waiting.pop()).children
+        if part.media_type in ("text/html", "text/css"):
+            content = part.content().replace(b"\0", b"").decode("latin-1")  # which makes do for UTF-16 too
+            found.update(unquote(html.unescape(identity)).lower() for identity in _CID.findall(content))
+    return found
 
 
 def _attachments(part: Part, parent: Part | None = None) -> Iterator[tuple[Part, Part | None]]:

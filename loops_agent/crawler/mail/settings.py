@@ -51,7 +51,7 @@ def _folders(run: "Run", source: "MailSource | None") -> list[str]:
         return []
     store = source.store(run)
     try:
-        return sorted({box.folder for box in store.boxes() if box.folder})
+        return sorted({re.sub(r"^!|[*?]", r"\\\g<0>", box.folder) for box in store.boxes() if box.folder})
     finally:
         store.close()
 

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from concurrent import futures
 from contextlib import closing
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from loops_agent.net import bridge
 from loops_agent.net.client import RequestFailed, escaped
 from loops_agent.run.context import Run
 from loops_agent.run.contracts import Crawler
+from loops_agent.text import url_key
 
 MAX_URLS = 500_000
 MAX_URL_BYTES = 128 * 2**20  # of them all
@@ -35,6 +37,7 @@ class Page(msgspec.Struct, omit_defaults=True):
     links: list[str] | None = None  # if it is a list
     items: dict[str, str] = {}  # fingerprints by name
     problems: list[str] = []
+    is_page: bool | None = None  # whether a document is HTML
     unclear: bool = False  # something in it could not be identified, and may be what seems to have vanished
 
 
@@ -42,13 +45,17 @@ class _Visit(NamedTuple):
     url: str
     level: int
     public_only: bool
+    origin: str  # the key of the job's own address that led to it
 
 
 _Turn = tuple[_Visit, Page | None, futures.Future[Reply]]
 
 
 class UrlCrawler(Crawler):
-    """Items are named by URLs and lie in no folder, so their place in a list means nothing."""
+    """Items are named by URLs and lie in no folder, so their place in a list means nothing.
+
+    Names and memos have an address as its `url_key`, without its secrets. Only a list's `links` are kept whole.
+    """
 
     service = "urls"
     kind: str  # keeps the memos of the subclasses apart
@@ -70,20 +77,30 @@ class UrlCrawler(Crawler):
     def _take(self, download: Download, before: Page | None, page: Page, listing: Listing) -> None:
         """Enter the items of *download* in *page*, and their documents in *listing*. Raises `ItemError`."""
 
+    def _check(self, reply: Reply, before: Page | None, page: Page) -> None:
+        """Raise `ItemError` if the download in *reply* is not what was asked for."""
+
     def _forget(self, url: str, page: Page) -> dict[str, str | None]:
         """The memos to remove when *page* is out of date."""
-        return {f"{self.kind} {url}": None}
+        return {f"{self.kind} {url_key(url)}": None}
 
     @cached_property
     def _fetcher(self) -> Fetcher:
         return Fetcher(self._settings, self._run.home, self._limit, json.loads(self._run.ledger.memo("rests") or "{}"))
 
     def _page(self, url: str) -> Page | None:
-        memo = self._run.ledger.memo(f"{self.kind} {url}")
+        memo = self._run.ledger.memo(f"{self.kind} {url_key(url)}")
         return None if memo is None else msgspec.convert(json.loads(memo), Page)
 
     def _memo(self, url: str, page: Page) -> dict[str, str | None]:
-        return {f"{self.kind} {url}": json.dumps(msgspec.to_builtins(page))}
+        return {f"{self.kind} {url_key(url)}": json.dumps(msgspec.to_builtins(page))}
+
+    @cached_property
+    def _addresses(self) -> dict[str, str]:
+        """By their keys, the addresses with secrets that the job and its lists name."""
+        lists = (json.loads(memo).get("links") or () for _, memo in self._run.ledger.memos(f"{self.kind} "))
+        urls = chain(map(escaped, self._settings.urls), *lists)
+        return {key: url for url in urls if (key := url_key(url)) != url}
 
     def close(self) -> None:
         if "_fetcher" in self.__dict__:
@@ -91,7 +108,7 @@ class UrlCrawler(Crawler):
 
     def crawl(self) -> Iterator[Finding]:
         try:
-            self._follow([escaped(url) for url in self._settings.urls], 0, public_only=False)
+            self._follow([escaped(url) for url in self._settings.urls], 0, public_only=False, origin=None)
         except (RequestFailed, ItemError) as error:
             raise SourceUnavailable(str(error)) from None
         given, failures = len(self._waiting), []
@@ -114,16 +131,16 @@ class UrlCrawler(Crawler):
         elif getattr(self._run.config.jobs.get(self._run.owner), "delete", False):
             self._run.log("warn", "Nothing is deleted, as it is not known what the entries that failed would offer.")
 
-    def _follow(self, urls: list[str], level: int, public_only: bool) -> None:
-        new = [url for url in dict.fromkeys(urls) if url not in self._visited]
+    def _follow(self, urls: list[str], level: int, public_only: bool, origin: str | None) -> None:
+        new = [url for url in dict.fromkeys(urls) if url_key(url) not in self._visited]
         if new and level > self._settings.depth:
             raise ItemError(f"Lists are nested more than {self._settings.depth} deep here. The key depth allows more.")
         size = self._visited_bytes + sum(map(len, new))
         if len(self._visited) + len(new) > MAX_URLS or size > MAX_URL_BYTES:
             raise ItemError(f"With this list there are more than {MAX_URLS:,} addresses, or {MAX_URL_BYTES:,} bytes.")
         self._visited_bytes = size
-        self._visited.update(new)
-        self._waiting.extend(_Visit(url, level, public_only) for url in new)
+        self._visited.update(map(url_key, new))
+        self._waiting.extend(_Visit(url, level, public_only, origin or url_key(url)) for url in new)
 
     def _replies(self) -> Generator[_Turn | None, None, None]:
         """In the order of the lists, so that the same one of two rivals wins each time; `None` while waiting."""
@@ -145,7 +162,7 @@ class UrlCrawler(Crawler):
         self, visit: _Visit, before: Page | None, reply: futures.Future[Reply]
     ) -> Generator[Finding, None, str | None]:
         """Returns why the URL did not load."""
-        listing, failure = Listing("", {}), None
+        listing, failure, key = Listing("", {}), None, url_key(visit.url)
         try:
             page = self._read(visit, before, reply.result(), listing)
             problems = page.problems[:]
@@ -153,24 +170,26 @@ class UrlCrawler(Crawler):
             listing, failure = Listing("", {}), cause(error)
             page, problems = before or Page(unclear=True), [failure]
         self.complete &= not page.unclear
+        if visit.level or key not in page.items:  # an address of one document is no list
+            listing.origin = visit.origin
         try:
-            self._follow(page.links or [], visit.level + 1, visit.public_only or page.public)
+            self._follow(page.links or [], visit.level + 1, visit.public_only or page.public, visit.origin)
         except ItemError as error:
             self.complete = False
             problems.append(str(error))
         for name, fingerprint in page.items.items():
             if name in self.offered:
                 if self.offered[name] != fingerprint:
-                    self._rival(name, visit.url)
+                    self._rival(name, key)
             elif failure:
                 self.offered[name], listing.left_out[name] = fingerprint, failure
             else:
                 self.offered[name] = listing.fingerprints[name] = fingerprint
-                listing.locators[name] = visit.url
+                listing.locators[name] = key
         if listing.fingerprints or listing.left_out or listing.memo:
             yield listing
         for problem in problems:
-            yield Skipped(visit.url, problem, "problem")
+            yield Skipped(key, problem, "problem")
         return failure
 
     def _rival(self, name: str, source: str) -> None:
@@ -182,11 +201,12 @@ class UrlCrawler(Crawler):
             page = msgspec.structs.replace(before, public_only=visit.public_only, public=reply.public)
         else:
             page = Page(reply.version, visit.public_only, reply.public)
+            self._check(reply, before, page)
             listing.memo |= self._forget(visit.url, before) if before else {}
             if (lines := self._list_in(reply.download, before)) is None:
                 self._take(reply.download, before, page, listing)
             else:
-                page.links, page.problems = formats.addresses_in(lines, reply.version.url)
+                page.links, page.problems = formats.addresses_in(lines, reply.url)
             if more := page.problems[MAX_PROBLEMS:]:
                 page.problems[MAX_PROBLEMS:] = [f"{len(more):,} further entries cannot be used either."]
             page.unclear |= bool(page.problems)

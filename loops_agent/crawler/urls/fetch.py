@@ -20,6 +20,7 @@ from loops_agent.items import Document
 from loops_agent.net import bridge
 from loops_agent.net.client import MAX_WAIT, Client, RequestFailed, Response
 from loops_agent.net.settings import origin
+from loops_agent.text import redacted, url_key
 
 IN_MEMORY = 2**18
 MAX_SILENCES = 16  # in a row, after which a host is not asked again in this run
@@ -62,13 +63,13 @@ class Download(Document):
             self._file.close()
 
     def fields(self) -> list[tuple[str, str]]:
-        return [("url", self.url), ("filename", self.path.rpartition("/")[2])]
+        return [("url", redacted(self.url)), ("filename", self.path.rpartition("/")[2])]
 
 
 class Version(Struct):
     """What lets a server answer that nothing has changed."""
 
-    url: str = ""  # after redirects
+    url: str = ""  # after redirects, as a `url_key`
     conditions: dict[str, str] = {}
 
 
@@ -76,6 +77,7 @@ class Reply(Struct):
     version: Version
     public: bool
     download: Download | None  # `None` if it has not changed
+    url: str = ""  # after redirects
 
 
 def _seconds(date: str) -> int | None:
@@ -92,7 +94,9 @@ def _version(response: Response, modified: int | None) -> Version:
         # It may change again within the same second. The tags of nginx are made of that second and the size.
         tag, date = "" if f"{modified:x}" in tag else tag, ""
     conditions = {"If-None-Match": tag, "If-Modified-Since": date}
-    return Version(response.url, {name: value for name, value in conditions.items() if re.fullmatch("[ -~]+", value)})
+    return Version(
+        url_key(response.url), {name: value for name, value in conditions.items() if re.fullmatch("[ -~]+", value)}
+    )
 
 
 class Fetcher:
@@ -126,7 +130,8 @@ class Fetcher:
         public = public_only or await self._client.is_public(response)
         if response.status == 304 and known and conditions:
             # A redirect that now leads elsewhere has compared another document with the known date.
-            return Reply(known, public, None) if response.url == known.url else await self.get(url, public_only)
+            is_same = url_key(response.url) == known.url
+            return Reply(known, public, None) if is_same else await self.get(url, public_only)
         if response.status in (429, 503) and response.retry_after > MAX_WAIT:
             self.rests[origin(response.url)] = time.time() + min(response.retry_after, MAX_REST)
             self._admit(origin(response.url))
@@ -134,7 +139,7 @@ class Fetcher:
             raise ItemError(f"The server answered {response.status} {responses.get(response.status, '')}".strip() + ".")
         download.url, download.content_type = url, response.headers.get("content-type")
         download.modified = modified = _seconds(response.headers.get("last-modified", ""))
-        return Reply(_version(response, modified), public, download)
+        return Reply(_version(response, modified), public, download, response.url)
 
     def _admit(self, host: str) -> None:
         if (until := self.rests.get(host, 0)) > time.time():

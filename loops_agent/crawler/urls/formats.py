@@ -11,6 +11,7 @@ from loops_agent import media
 from loops_agent.errors import ItemError
 from loops_agent.items import Document
 from loops_agent.net.client import RequestFailed, escaped
+from loops_agent.text import url_key
 
 MAX_TEXT_BYTES = 32 * 2**20
 MAX_ENTRIES = 100_000  # of one list or array
@@ -73,7 +74,7 @@ def addresses_in(lines: list[str], base: str) -> tuple[list[str], list[str]]:
                 raise RequestFailed(f"The address is longer than {MAX_URL:,} characters.")
         except (ValueError, RequestFailed) as error:
             why = "It is not UTF-8. Save the list as UTF-8." if isinstance(error, UnicodeError) else str(error)
-            problems.append(f"Address {number}, “{line[:300].rpartition('@')[2][:100]}”: {why}")
+            problems.append(f"Address {number}, “{url_key(line[:300]).rpartition('@')[2][:100]}”: {why}")
             continue
         found[url] = True
         if (size := size + len(url)) > MAX_TEXT_BYTES:

@@ -7,11 +7,12 @@ from loops_agent.crawler.urls.settings import UrlsSource
 from loops_agent.errors import Gone, ItemError
 from loops_agent.items import Document, Item, Listing
 from loops_agent.run.context import Run
+from loops_agent.text import redacted, url_key
 
 
 def as_document(name: str, data: bytes, source: str) -> Document:
     """What a target that takes `resources` is given."""
-    return Document(name, data, [("source", source)], content_type="application/json")
+    return Document(name, data, [("source", redacted(source))], content_type="application/json")
 
 
 def _copy(source: str, name: str) -> str:
@@ -47,13 +48,13 @@ class ResourceCrawler(UrlCrawler):
             if before and before.links is None:
                 raise ItemError("It is empty. For no resources at all, write [].")
             self.met_empty = True
-            self._run.log("warn", "It is empty.", download.url)
+            self._run.log("warn", "It is empty.", url_key(download.url))
         if not formats.is_list(lines := formats.lines_of(text), bare_words=True):
             raise ItemError("It is neither JSON nor a list with one address on each line.")
         return lines
 
     def _take(self, download: Download, before: Page | None, page: Page, listing: Listing) -> None:
-        url = download.url
+        url = url_key(download.url)
         for number, value in enumerate(formats.values_in(_text(download)), 1):
             try:
                 name, data, named = formats.resource(value, url)

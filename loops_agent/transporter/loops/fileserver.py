@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from urllib.parse import quote_from_bytes
@@ -9,7 +10,7 @@ from urllib.parse import quote_from_bytes
 import pycurl
 
 from loops_agent.errors import ItemError
-from loops_agent.items import Document
+from loops_agent.items import PRIVATE, PUBLIC, Document
 from loops_agent.net import curl
 from loops_agent.net.engine import Reply, Request
 from loops_agent.net.threaded import ThreadedEngine
@@ -23,11 +24,14 @@ _CONNECTING = frozenset(
     {pycurl.E_COULDNT_CONNECT, pycurl.E_LOGIN_DENIED, pycurl.E_FAILED_INIT, pycurl.E_FTP_WEIRD_SERVER_REPLY}
 )
 _TOO_MANY = 421
+_LISTED_FOLDERS = 1000
+# A line of `ls -l` for a file that others cannot read: whether its group can, and its name.
+_RESTRICTED = re.compile(rb"^-...(.)..-..\S* .*? \d+ \w{3} +\d+ +[\d:]+ (.+?)\r?$", re.MULTILINE)
 
 
-def _temporary_names(path: bytes) -> tuple[bytes, bytes]:
-    """The same each time, so that what a crash left goes with the file's next upload or its deletion."""
-    stem = b"%s/.%s" % (path.rpartition(b"/")[0], hashlib.sha256(path).hexdigest()[:24].encode())
+def _temporary_names(path: bytes, writer: bytes) -> tuple[bytes, bytes]:
+    """The same each time for one *writer*, so that what a crash left goes with the next upload or deletion."""
+    stem = b"%s/.%s" % (path.rpartition(b"/")[0], hashlib.sha256(writer + path).hexdigest()[:24].encode())
     return stem + b".part", stem + b".spare"
 
 
@@ -52,7 +56,10 @@ class FileServerSite(RemoteSite):
             self.options[pycurl.USERNAME] = settings.username.encode()
         if self.password is not None:
             self.options[pycurl.PASSWORD] = os.fsencode(self.password)
+        self._listing = dict(self.options)
         self._uploading, self.commanding = dict(self.options), self.options | {pycurl.NOBODY: 1}
+        self._writer = run.home.writer(run.ledger.job).encode()
+        self._restricted: dict[bytes, dict[bytes, int] | None] = {}  # by folder; `None` while it is being listed
         self._probing_options = self.commanding | {pycurl.TIMEOUT: PROBE_SECONDS}
 
     @abstractmethod
@@ -60,7 +67,7 @@ class FileServerSite(RemoteSite):
 
     @abstractmethod
     def commands(self, verb: str, *paths: bytes) -> list[bytes]:
-        """The protocol's words for `mkdir`, `rmdir`, `rm` or `rename`."""
+        """The protocol's words for `mkdir`, `rmdir`, `rm`, `rename` or `chmod MODE`."""
 
     @abstractmethod
     def is_refusal(self, reply: Reply) -> bool:
@@ -113,9 +120,13 @@ class FileServerSite(RemoteSite):
         self.check_name(path)
         path = self.root + path
         folder = path.rpartition(b"/")[0]
-        aside, spare = _temporary_names(path)
+        aside, spare = _temporary_names(path, self._writer)
 
         def upload() -> Steps[Reply]:
+            if mode != PUBLIC:  # before there is anything to read in it
+                empty = Request(self.url(aside), self._uploading, upload=Document("", b""))
+                if (reply := (yield from self.perform(empty, self._trying(f"chmod {mode:o}", aside)))).error:
+                    return reply
             request = Request(self.url(aside), self._uploading, upload=document)
             reply = yield from self.perform(request, self.commands("rename", aside, path), document.size)
             if reply.error != pycurl.E_QUOTE_ERROR:
@@ -133,6 +144,7 @@ class FileServerSite(RemoteSite):
 
         if not self.folders.has(folder):
             yield from self.folders.make(folder, self._make)
+        mode = document.mode & (yield from self._allowed_by(path))
         try:
             if (reply := (yield from self._ask(upload))).error:
                 raise ItemError(self.problem(reply))
@@ -140,6 +152,32 @@ class FileServerSite(RemoteSite):
             yield from self.perform(Request(self.login, self.commanding), self.commands("rm", aside))
             raise
         self.failures = 0
+
+    def restrict(self, path: bytes, mode: int) -> Steps[None]:
+        if mode != PUBLIC:
+            yield from self.command(self._trying(f"chmod {mode:o}", self.root + path))
+
+    def _allowed_by(self, path: bytes) -> Steps[int]:
+        """The permissions that the file at *path* leaves to its next version. Its folder is listed once."""
+        folder, _, name = path.rpartition(b"/")
+        while self._restricted.get(folder, {}) is None:
+            yield 0.005
+        if (found := self._restricted.get(folder)) is None:
+            if len(self._restricted) > _LISTED_FOLDERS:
+                self._restricted = {other: None for other, modes in self._restricted.items() if modes is None}
+            self._restricted[folder], listing = None, bytearray()
+            try:
+                yield from self._ask(lambda: self._list(folder, listing))
+            finally:
+                del self._restricted[folder]
+            lines = _RESTRICTED.finditer(listing)
+            found = {bytes(line[2]): PRIVATE | 0o040 * (line[1] == b"r") for line in lines}
+            self._restricted[folder] = found
+        return found.get(name, PUBLIC)
+
+    def _list(self, folder: bytes, listing: bytearray) -> Steps[Reply]:
+        listing.clear()
+        return self.perform(Request(self.url(folder + b"/"), self._listing, sink=listing.extend), ())
 
     def _trying(self, verb: str, path: bytes) -> list[bytes]:
         return [b"*" + command for command in self.commands(verb, path)]
@@ -162,7 +200,8 @@ class FileServerSite(RemoteSite):
 
     def delete(self, path: bytes) -> Steps[None]:
         self.check_name(path)
-        leftovers = [command for name in _temporary_names(self.root + path) for command in self._trying("rm", name)]
+        names = _temporary_names(self.root + path, self._writer)
+        leftovers = [command for name in names for command in self._trying("rm", name)]
         reply = yield from self.command([*leftovers, *self.commands("rm", self.root + path)])
         if reply.error and not (yield from self.absent(self.root + path)):
             raise ItemError(f"It could not be deleted. {self.problem(reply)}")

@@ -7,10 +7,11 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from loops_agent import durable
 from loops_agent.errors import ItemError, TargetUnavailable, cause
-from loops_agent.items import Document, Parcel
+from loops_agent.items import PRIVATE, PUBLIC, Document, Parcel
 from loops_agent.run.context import Run
 from loops_agent.transporter.loops.readback import Content
 from loops_agent.transporter.loops.site import Site, Steps
@@ -19,6 +20,16 @@ _FEW = 16  # up to so many files are synced one by one
 _BATCH_SECONDS = 2.0
 _SYNC = object()
 _NO_ROOM = (errno.ENOSPC, errno.EROFS, getattr(errno, "EDQUOT", errno.ENOSPC))
+
+
+def _allowed_by(place: bytes) -> int:
+    """The permissions that the file at *place*, if there is one, leaves to its next version."""
+    try:
+        status = os.stat(place)
+    except OSError:
+        return PUBLIC
+    same_group = os.name != "posix" or status.st_gid == os.getegid() or status.st_mode & 0o004
+    return status.st_mode & PUBLIC | PRIVATE if same_group else PRIVATE
 
 
 class FolderSite(Site):
@@ -36,12 +47,15 @@ class FolderSite(Site):
                 f"What was delivered to {folder} is not there. Is the disk connected? To fill it anew, run with verify."
             )
         # Other computers may share the site; runs of one job never overlap.
-        self._aside = self._root + os.fsencode(f".incoming/{run.config.machine}-{run.ledger.job}/")
-        self._written = 0
+        self._aside = self._root + os.fsencode(f".incoming/{run.home.writer(run.ledger.job)}/")
+        self._written = int.from_bytes(os.urandom(8))
         self._unsynced: set[bytes] = set()
         try:
             shutil.rmtree(self._aside, ignore_errors=True)
-            os.makedirs(self._aside)
+            try:
+                os.makedirs(self._aside)
+            except FileNotFoundError:  # another run has just removed their common parent
+                os.makedirs(self._aside)
         except OSError as error:
             raise TargetUnavailable(f"The folder {folder} cannot be written to: {cause(error)}.") from error
 
@@ -56,7 +70,7 @@ class FolderSite(Site):
         self._written += 1
         place, aside = self._place(path), b"%s%d" % (self._aside, self._written)
         try:
-            with open(aside, "wb") as file:
+            with open(aside, "xb", opener=partial(os.open, mode=document.mode & _allowed_by(place))) as file:
                 for chunk in document.chunks():
                     file.write(chunk)
                     self._run.moved_bytes += len(chunk)
@@ -78,6 +92,11 @@ class FolderSite(Site):
             raise
         self._unsynced.add(folder)
         yield _SYNC
+
+    def restrict(self, path: bytes, mode: int) -> Steps[None]:
+        with suppress(FileNotFoundError, PermissionError):  # as on a disk that has no permissions
+            os.chmod(place := self._place(path), os.stat(place).st_mode & mode)
+        yield from ()
 
     def _make(self, folder: bytes) -> None:
         missing = []

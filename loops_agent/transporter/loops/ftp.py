@@ -43,6 +43,8 @@ class FtpSite(FileServerSite):
             raise ItemError("FTP cannot carry a name with control characters, or one that is not UTF-8. Rename it.")
 
     def commands(self, verb: str, *paths: bytes) -> list[bytes]:
+        if verb.startswith("chmod"):
+            return [b"SITE %s %s" % (verb.upper().encode(), *paths)]
         return [b"%s %s" % pair for pair in zip(_VERBS[verb], paths, strict=True)]
 
     def is_refusal(self, reply: Reply) -> bool:

@@ -1,8 +1,10 @@
 """A site that takes HTTP PUT: loops itself, or any WebDAV server."""
 
+import hashlib
 import os
 import re
 import time
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from http import HTTPStatus
 from urllib.parse import quote, quote_from_bytes, urlsplit
@@ -10,11 +12,11 @@ from urllib.parse import quote, quote_from_bytes, urlsplit
 import pycurl
 
 from loops_agent.errors import ItemError
-from loops_agent.items import Document
+from loops_agent.items import Document, Parcel
 from loops_agent.media import content_type
 from loops_agent.net import curl
 from loops_agent.net.engine import Engine, Reply, Request
-from loops_agent.net.settings import authority, origin
+from loops_agent.net.settings import authority, is_loopback, origin
 from loops_agent.run.context import Run
 from loops_agent.transporter.loops.readback import Content, read
 from loops_agent.transporter.loops.remote import PROBE_SECONDS, RemoteSite
@@ -62,6 +64,12 @@ def _problem(reply: Reply) -> str:
     return f"{_CAUSES.get(reply.status, 'The server refused it.')} (HTTP {f'{reply.status} {phrase}'.strip()})"
 
 
+def _server(url: str) -> str:
+    """The same for all addresses that may lead to one server."""
+    host = urlsplit(url).hostname
+    return "localhost" if is_loopback(host) else host or ""
+
+
 @lru_cache(maxsize=256)
 def _headers(media_type: str, small: bool) -> tuple[str, ...]:
     # A large upload waits for "100 Continue", so that a refusal comes before the body.
@@ -70,7 +78,7 @@ def _headers(media_type: str, small: bool) -> tuple[str, ...]:
 
 class HttpSite(RemoteSite):
     def __init__(self, settings: LoopsTarget, run: Run) -> None:
-        super().__init__(settings, run, Engine(settings.connections))
+        super().__init__(settings, run, Engine(1 if settings.layout == "zope" else settings.connections))
         parts = urlsplit(settings.url)
         self._base = f"{parts.scheme}://{authority(settings.url)}{quote(parts.path.rstrip('/'), safe='/%:@+,;=')}/"
         self._quoted = lru_cache(maxsize=256)(lambda folder: f"{self._base}{quote_from_bytes(folder)}/")
@@ -92,6 +100,15 @@ class HttpSite(RemoteSite):
     def _url(self, path: bytes) -> str:
         folder, _, name = path.rpartition(b"/")
         return self._quoted(folder) + quote_from_bytes(name)
+
+    def start(self, tasks: Sequence[Steps[Parcel]]) -> Iterator[Sequence[Parcel]]:
+        """A loops server mixes up the documents of requests that overlap, so all jobs take turns at it."""
+        if not self._is_zope:
+            yield from super().start(tasks)
+        elif tasks:
+            with self.run.holding(f"loops-{hashlib.sha256(_server(self._base).encode()).hexdigest()[:16]}"):
+                yield from super().start(tasks)
+                yield from self.flush()
 
     def greet(self) -> Steps[None]:
         """Asks without a login, so that a server which offers Digest never sees the password."""

@@ -133,7 +133,7 @@ class LoopsTarget(Target, Remote, kw_only=True, frozen=True):
     def outputs(self, home: Home) -> list[str]:
         if (folder := self.folder(home)) is None:
             return []
-        return [folder, *(os.path.join(folder, name) for name in ("resource_data", "resource_meta", ".incoming"))]
+        return [os.path.join(folder, name) for name in ("resource_data", "resource_meta", ".incoming")]
 
     def transporter(self, run: "Run") -> "Transporter":
         from loops_agent.transporter.loops.transporter import LoopsTransporter

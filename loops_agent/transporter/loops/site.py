@@ -23,7 +23,11 @@ class Site(ABC):
 
     @abstractmethod
     def put(self, path: bytes, document: Document) -> Steps[None]:
-        """If it breaks off, the earlier version stays."""
+        """If it breaks off, the earlier version stays. See `restrict` for its permissions."""
+
+    def restrict(self, path: bytes, mode: int) -> Steps[None]:
+        """Take away the permissions beyond *mode*, where the site has any. Those of an earlier version stay away."""
+        yield from ()
 
     @abstractmethod
     def get(self, path: bytes, sink: "Content") -> Steps[bool]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 from loops_agent.errors import ItemError, cause
-from loops_agent.items import Document, Parcel
+from loops_agent.items import PUBLIC, Document, Parcel
 from loops_agent.run.context import Run
 from loops_agent.run.contracts import Transporter
 from loops_agent.transporter.loops import packing
@@ -60,6 +60,9 @@ class LoopsTransporter(Transporter):
     def description(self) -> str:
         return self._settings.metadata
 
+    def permissions(self, document: Document) -> int:
+        return 0 if self._settings.url.startswith("http") else document.mode ^ PUBLIC
+
     def begin(self, service: str, predefined: dict[str, str]) -> None:
         self._predefined = predefined
         self._layout = Layout(self._settings, self._run.config.machine, service)
@@ -100,22 +103,35 @@ class LoopsTransporter(Transporter):
                 yield from self._check_rivals(site, place, parcel, parcel.rivals)
             if parcel.action == "verify":
                 yield from self._verify(site, place, parcel)
+            if parcel.maybe_there and (yield from self._holds(site, place, parcel)):
+                parcel.action = "describe"
             if parcel.action == "send":
                 yield from self._send(site, place, parcel)
+            elif parcel.action == "describe":
+                yield from site.restrict(place, parcel.document.mode)
             if parcel.action != "verify" and self.describes:
                 yield from self._describe(site, parcel)
         except (ItemError, OSError) as error:
             parcel.error = error
         return parcel
 
-    def _put(self, site: Site, place: bytes, document: Document) -> Steps[None]:
-        return site.put(place, self._bandwidth.limited(document) if self._bandwidth else document)
+    def _put(self, site: Site, place: bytes, document: Document, mode: int) -> Steps[None]:
+        document = self._bandwidth.limited(document) if self._bandwidth else document
+        document.mode = mode
+        return site.put(place, document)
+
+    def _holds(self, site: Site, place: bytes, parcel: Parcel) -> Steps[bool]:
+        try:
+            there = yield from read(site, place, parcel.document.size, is_packed := bool(parcel.item.receipt))
+        except Unreadable:
+            return False
+        return there is not None and (there.inner_sha256 if is_packed else there.sha256) == parcel.document.digest()
 
     def _send(self, site: Site, place: bytes, parcel: Parcel) -> Steps[None]:
         """The receipt names the compression of what the site holds."""
         packed = (yield from packing.gzip(parcel.document, self._run.home.path)) if self._settings.compress else None
         try:
-            yield from self._put(site, place, packed or parcel.document)
+            yield from self._put(site, place, packed or parcel.document, parcel.document.mode)
         finally:
             if packed:
                 packed.release()
@@ -127,7 +143,7 @@ class LoopsTransporter(Transporter):
         xml = self._describer.describe(parcel.document, self._layout.service(parcel.path), compression)
         metadata = Document("", packing.zipped(xml) if form == "zip" else xml, content_type=f"application/{form}")
         try:
-            yield from self._put(site, self._layout.metadata(parcel.path), metadata)
+            yield from self._put(site, self._layout.metadata(parcel.path), metadata, parcel.document.mode)
         except (ItemError, OSError) as error:
             hint = f"Is there both a file X and a folder X.{form}? The metadata of X needs that folder's name."
             raise ItemError(f"The document arrived, but not its metadata: {cause(error).rstrip('.')}. {hint}") from None

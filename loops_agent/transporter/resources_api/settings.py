@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from loops_agent.config.model import Config, Target
+from loops_agent.config.model import Target
 from loops_agent.config.settings import about
 from loops_agent.errors import ConfigError
 from loops_agent.net.settings import Remote, check_url
@@ -70,13 +70,6 @@ class ResourcesApiTarget(Target, Remote, kw_only=True, frozen=True):
             raise ConfigError({"username": "A password needs a user name."})
         if self.username or has_key:
             self.check_encrypted(self.url)
-
-    def check_against(self, config: Config) -> None:
-        targets = [other for other in config.targets.values() if isinstance(other, ResourcesApiTarget)]
-        keyed = [t.secret_scope() for t in targets if not (t.username or t.api_key_env or t.api_key_command)]
-        if not (self.api_key_env or self.api_key_command) and keyed.count(self.secret_scope()) > 1:
-            advice = "Give one of them a user name, or a variable or command for its key."
-            raise ConfigError({"url": f"Another target has this address, and both would use one API key. {advice}"})
 
     def secret_scope(self) -> str:
         return f"{self.username} at {self.url.rstrip('/')}"

@@ -46,7 +46,7 @@ def publish(run: Run, source: FilesystemSource, target: ResourceSyncTarget, audi
     inform(ExecutorEvent.execution_start, date_start_processing=stamp(datetime.now(UTC)))
     crawler, transporter = _Crawler(source, run), ResourceSyncTransporter(target, run, anew)
     crawler.audience, layout = audience, transporter.layout
-    move(run, crawler, transporter)
+    move(run, crawler, transporter, guarded=not anew)
     for count, row in enumerate(transporter.publication.catalog.files() if audience.observers else (), 1):
         path, md5, length, lastmod, kind = row[:5]
         resource = Resource(layout.prefix + path, md5, length, lastmod, kind or None)

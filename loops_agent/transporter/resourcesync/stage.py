@@ -57,11 +57,12 @@ class Stage:
         self.layout, self.dry, self._run = layout, run.options.dry_run, run
         self.present = set(layout.documents())
         self.wanted: set[str] = set()  # all other documents are removed
+        self._mark = os.urandom(8).hex()  # another home may write to the same folder
         self.written: list[SitemapData] = []
         self._waiting: dict[Turn, list[str]] = {turn: [] for turn in Turn}
 
     def _aside(self, name: str) -> str:
-        return self.layout.file(f".{name}{_ASIDE}")
+        return self.layout.file(f".{name}.{self._mark}{_ASIDE}")
 
     def head(self, times: dict[str, str], index: str = "") -> Head:
         links = {"up": self.layout.url(CAPABILITIES)} | ({"index": self.layout.url(index)} if index else {})

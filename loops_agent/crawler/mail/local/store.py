@@ -11,6 +11,7 @@ from loops_agent.crawler.mail.local.folders import EmlxFiles, Files, Maildir, Ms
 from loops_agent.crawler.mail.local.mbox import REACH, Mbox, first_separator
 from loops_agent.crawler.mail.names import segment
 from loops_agent.crawler.mail.settings import MailboxSource
+from loops_agent.crawler.mounts import Mounts, missing_disk
 from loops_agent.errors import ItemError, cause
 from loops_agent.items import Skipped
 from loops_agent.run.context import Run
@@ -50,9 +51,7 @@ class LocalStore(Store):
 
     def boxes(self) -> list[Box]:
         run, boxes = self._run, []
-        writers = (*run.config.targets.values(), *run.config.sections.values())
-        outputs = [str(run.home.path), *(path for writer in writers for path in writer.outputs(run.home))]
-        self._own = {os.path.realpath(path) for path in outputs}
+        self._own, self._mounts = run.config.outputs(run.home), Mounts(run)
         self.problems, self.complete = [], set()
         for self._root in self._roots:  # noqa: B020
             problems, name = len(self.problems), os.path.basename(self._root)
@@ -62,11 +61,14 @@ class LocalStore(Store):
                 reason = f"The source {self._root} is unavailable. {cause(error).rstrip('.')}."
                 self.problems.append(Skipped(segment(_bare(name)) or "_", reason, "unavailable"))
                 continue
+            for disk in self._mounts.missing(self._root):
+                self.problems.append(Skipped(segment(_bare(name)) or "_", missing_disk(disk), "unavailable"))
             if len(self.problems) == problems:
                 self.complete.add(self._root)
                 if not found:
                     run.log("warn", f"No mail was found in {self._root}.")
             boxes += sorted(found, key=lambda box: (box.folder.endswith("All Mail"), box.folder.upper() != "INBOX"))
+        self._mounts.end()
         return boxes
 
     def _box(self, kind: Callable[..., Box], path: str, account: str, folder: list[str]) -> Box:
@@ -95,6 +97,7 @@ class LocalStore(Store):
         while waiting:
             self._run.check_cancelled()
             path, account, folder = waiting.pop()
+            self._mounts.note(path)
             try:
                 with os.scandir(path) as scan:
                     entries = sorted(scan, key=lambda entry: entry.name)
