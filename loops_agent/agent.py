@@ -10,6 +10,7 @@ from twisted.application.service import MultiService
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall
 from twisted.internet.threads import deferToThreadPool
+from twisted.logger import Logger
 
 from loops_agent import registry
 from loops_agent.config import store
@@ -19,8 +20,11 @@ from loops_agent.crawler.service import CrawlerService
 from loops_agent.errors import AgentError, cause
 from loops_agent.home import Home
 from loops_agent.logger.service import LoggerService
-from loops_agent.run.context import Observer, Options, Run
-from loops_agent.scheduler.clock import ClockKeeper
+from loops_agent.net import bridge
+from loops_agent.net.clock import ClockKeeper
+from loops_agent.notices import Notices
+from loops_agent.run.run import Options, Run
+from loops_agent.run.runner import Runner
 from loops_agent.scheduler.conditions import postponing
 from loops_agent.scheduler.service import SchedulerService
 from loops_agent.state.database import connect, set_aside_if_damaged
@@ -35,7 +39,7 @@ CONFIG_POLL_SECONDS = 2
 
 
 class Agent(MultiService):
-    """Further services register under `loops_agent.services`: a callable that takes the agent."""
+    """The `Host` of the services. Further ones register under `loops_agent.services`, as a callable that takes it."""
 
     def __init__(self, home: Home, reactor: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -44,24 +48,25 @@ class Agent(MultiService):
         self.token = home.token()
         self.secrets = Secrets(home)
         self.live = store.LiveConfig(home)
-        self.notices: list[str] = []  # for the user, about the agent as a whole
+        self.notices = Notices(lambda text: self.log.warn("{notice}", notice=text))
         self.config_listeners: list[Callable[[], object]] = []  # called on the reactor after each change
-        self.logger = LoggerService(self)
-        self.log = self.logger.log
-        self.observers: list[Observer] = [*self.logger.observers]  # of every run
+        self.logger = LoggerService(self, self.overview)
+        self.log: Logger = self.logger.log
+        self.runner = Runner(home, lambda: self.config, self.logger.observers)
+        self.clock = ClockKeeper(reactor, self.steady)
         self.crawler = CrawlerService(reactor)
         self.transporter = TransporterService(reactor)
         self.scheduler = SchedulerService(self)
         self._lock = home.lock("agent")
         self._poll = LoopingCall(self.reload)
         self._poll.clock = reactor
-        for service in (ClockKeeper(reactor, self.steady), self.logger, self.crawler, self.transporter, self.scheduler):
+        for service in (self.clock, self.logger, self.crawler, self.transporter, self.scheduler):
             service.setServiceParent(self)  # type: ignore[no-untyped-call]
         for name in registry.names("services"):
             try:
                 service = registry.load("services", name)(self)
             except Exception as error:  # a broken plug-in must not keep the agent from starting
-                self.notices.append(f"The service “{name}” cannot start. {cause(error)}")
+                self.notices.set(f"service {name}", f"The service “{name}” cannot start. {cause(error)}")
                 continue
             service.setName(name)
             service.setServiceParent(self)
@@ -74,12 +79,12 @@ class Agent(MultiService):
         # Not earlier, because twistd forks after `makeService`, and SQLite's locks do not survive a fork.
         if not self._lock.acquire(timeout=1):
             raise AgentError(f"An agent is already running on {self.home.path}.")
-        if notice := set_aside_if_damaged(self.home):
-            self.notices.append(notice)
-            self.logger.log.warn("{notice}", notice=notice)
+        damage = set_aside_if_damaged(self.home)
         # Held open: closing the last connection makes SQLite fold its log back and delete it.
         self._db = connect(self.home.state, LEDGER, HISTORY)
+        self._leave_reactor = bridge.adopt(self.reactor)
         super().startService()  # type: ignore[no-untyped-call]
+        self.notices.set("state", damage)
         self._poll.start(CONFIG_POLL_SECONDS, now=False)
 
     def stopService(self) -> Deferred[Any]:
@@ -87,26 +92,22 @@ class Agent(MultiService):
             self.logger.close()
             self._db.close()
             self._lock.release()
+            self._leave_reactor()
 
         self._poll.stop()
         stopped: Deferred[Any] = super().stopService()  # type: ignore[no-untyped-call]
         return stopped.addCallback(release)
 
     def in_thread(self, work: Callable[..., T], *arguments: Any) -> Deferred[T]:
-        """For short blocking work. Long work belongs in a run."""
         return deferToThreadPool(self.reactor, self.reactor.getThreadPool(), work, *arguments)
 
     def in_background(self, work: Callable[[], T]) -> Deferred[T]:
-        """For blocking work that may hang, and must not keep the agent from ending."""
         return in_background(self.reactor, work)
 
     def steady(self) -> float:
-        """Seconds on a clock that is never set."""
         return time.monotonic()
 
     def query(self, work: Callable[[sqlite3.Connection], T]) -> Deferred[T]:
-        """Use the state database off the reactor."""
-
         def with_connection() -> T:
             with closing(connect(self.home.state)) as db:
                 return work(db)
@@ -117,9 +118,9 @@ class Agent(MultiService):
         """Take up changes to `agent.toml`. If it is not valid, the last good configuration stays in force."""
 
         def announce(changed: bool) -> None:
-            if changed and self.live.error:
-                self.logger.log.error("agent.toml is ignored until it is mended: {why}", why=str(self.live.error))
-            elif changed:
+            error = " ".join(str(self.live.error or "").splitlines())
+            self.notices.set("configuration", error and f"agent.toml is ignored until it is mended. {error}")
+            if changed and not error:
                 for listener in self.config_listeners:
                     with self.logger.log.failuresHandled("A service could not take up the new configuration"):
                         listener()
@@ -130,14 +131,11 @@ class Agent(MultiService):
         """`store.save`, and put the result into force."""
         return self.in_thread(store.save, self.home, change, revision).addCallback(lambda _: self.reload())
 
-    def new_run(self, job: str, options: Options | None = None) -> Run:
-        run = Run(self.home, self.config, job, options)
-        run.observers += self.observers
-        return run
+    def new_run(self, name: str, options: Options | None = None, job: Job | None = None) -> Run:
+        return self.runner.new_run(name, options, job)
 
     def perform(self, run: Run) -> Deferred[Result]:
-        """Have the job's service do *run* now. Only the scheduler calls this."""
-        service = self.getServiceNamed(run.config.jobs.get(run.name, Job()).service)
+        service = self.getServiceNamed((run.job or Job()).service)
         performed: Deferred[Result] = service.perform(run)
         return performed
 

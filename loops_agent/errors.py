@@ -13,8 +13,12 @@ class ConfigError(AgentError):
         self.problems = problems
 
 
+class NoSuchTable(AgentError):
+    """There is no job, target or section of that name."""
+
+
 class ItemError(AgentError):
-    """This item failed. It stays owed, and the others go on."""
+    """This item failed. It stays pending, and the others go on."""
 
 
 class NotYet(ItemError):
@@ -26,7 +30,7 @@ class NotYet(ItemError):
 
 
 class Gone(ItemError):
-    """The source no longer offers this item, so nothing is owed."""
+    """The source no longer offers this item, so nothing is pending."""
 
 
 class SourceUnavailable(AgentError):
@@ -34,7 +38,7 @@ class SourceUnavailable(AgentError):
 
 
 class TargetUnavailable(AgentError):
-    """The target takes nothing at present. What it has not confirmed stays owed."""
+    """The target takes nothing at present. What it has not confirmed stays pending."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)

@@ -20,11 +20,13 @@ class Lock:
         self._path = path
         self._holder: sqlite3.Connection | None = None
 
-    def acquire(self, timeout: float = 0) -> bool:
+    def acquire(self, timeout: float = 0, shared: bool = False) -> bool:
+        """Several can hold it *shared*, while nobody holds it otherwise."""
         holder = sqlite3.connect(self._path, timeout=timeout, isolation_level=None, check_same_thread=False)
         try:
             holder.execute("PRAGMA journal_mode = OFF")
-            holder.execute("BEGIN EXCLUSIVE")
+            holder.execute("BEGIN" if shared else "BEGIN EXCLUSIVE")
+            holder.execute("PRAGMA user_version").fetchall()
         except sqlite3.OperationalError as error:
             holder.close()
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:

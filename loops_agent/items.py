@@ -5,7 +5,7 @@ An item's key is a folder and a name. A folder is a `/`-separated text without a
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import IO, Literal
 
 from msgspec import Struct
 
@@ -82,13 +82,30 @@ class Document:
         return self.sha256
 
 
+class SpooledDocument(Document):
+    """The content of an open *file*, up to its present position."""
+
+    __slots__ = ("_file",)
+
+    def __init__(self, file: IO[bytes], modified: float | None = None, content_type: str | None = None) -> None:
+        super().__init__("", None, (), modified, content_type)
+        self._file, self.size = file, file.tell()
+
+    def read(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return iter(lambda: self._file.read(2**19), b"")
+
+    def release(self) -> None:
+        self._file.close()
+
+
 class Listing(Struct, gc=False):
     """Up to about a thousand items that a crawler found in one folder."""
 
     folder: str
     fingerprints: dict[str, Fingerprint]  # by name; a new fingerprint means “hash it again”
     whole: bool = False  # the folder has no other items, so those that the ledger knows beyond these have vanished
-    left_out: dict[str, str] = {}  # names that exist but did not pass the gate, with the reason
+    left_out: dict[str, str] = {}  # names that exist but did not pass the filters, with the reason
     locators: dict[str, str] = {}  # what `Crawler.open` needs beside the key; the latest is kept
     documents: dict[str, Document] = {}  # those already at hand, which need no `Crawler.open` in this run
     memo: dict[str, str | None] = {}  # notes for later crawls, saved together with these items; `None` removes one
@@ -115,7 +132,7 @@ Finding = Listing | Skipped | Covered
 
 
 class Item(Struct, gc=False):
-    """An item for which something is owed, with what the target has confirmed of it so far."""
+    """An item for which something is pending, with what the target has confirmed of it so far."""
 
     folder: str
     name: str
@@ -146,9 +163,11 @@ class Parcel(Struct, gc=False):
     item: Item
     path: str
     document: Document
-    rivals: dict[bytes, str] | None = None  # SHA-256 and key of items that some servers take for the same name
+    colliding_hashes: dict[bytes, str] | None = (
+        None  # SHA-256 and key of items that some servers take for the same name
+    )
     error: Exception | None = None  # `None` on return means confirmed
-    data_confirmed: bool = False  # in spite of `error`, so only the metadata is still owed
+    data_confirmed: bool = False  # in spite of `error`, so only the metadata is still pending
     receipt: str | None = None  # kept in the ledger, and given back as `item.receipt`
     described: int = 0  # names the metadata and permissions that it is to have
     maybe_there: bool = False  # it is worth a look whether the target has the content

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -16,10 +17,10 @@ from loops_agent.crawler.urls.settings import UrlsSource
 from loops_agent.errors import ConfigError, Gone, ItemError, cause
 from loops_agent.home import Home
 from loops_agent.items import Document, Finding, Item, Listing, Skipped
-from loops_agent.run.context import Observer, Run
 from loops_agent.run.contracts import Crawler
-from loops_agent.run.execute import execute
 from loops_agent.run.pipeline import move
+from loops_agent.run.run import Observer, Run
+from loops_agent.run.runner import Runner, execute
 from loops_agent.state.history import Event, Result
 from loops_agent.transporter.resources_api.api import Api, OtherDialect
 from loops_agent.transporter.resources_api.settings import ResourcesApiTarget
@@ -89,7 +90,7 @@ class Posting:
             return lambda run: _Given((), "")
         shared = {key: getattr(self._target, key) for key in ("ca_file", "proxy", "timeout")}
         source = convert(UrlsSource, {"urls": list(urls)} | shared)
-        return lambda run: ResourceCrawler(source, run)
+        return partial(ResourceCrawler, source)
 
     def perform(
         self,
@@ -109,7 +110,7 @@ class Posting:
         with tempfile.TemporaryDirectory(prefix="loops-agent-") as folder:
             home = Home(folder)
             home.create()
-            run = Run(home, Config("", {}, {}), "post")
+            run = Runner(home, lambda: Config("", {}, {})).new_run("post")
             if self._secret:
                 run.secrets.supply(self._target, *self._secret)
             prepare(run)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from importlib import import_module
 from importlib.metadata import EntryPoint, distributions
 from typing import Any, Literal
 
@@ -14,8 +15,8 @@ class LoadError(AgentError):
     """The part cannot be imported, or its plug-in has been removed."""
 
 
-Excuses = Callable[[], Mapping[str, str]]
-_excuses: Excuses = dict
+MissingParts = Callable[[], Mapping[str, str]]
+_missing_parts: MissingParts = dict
 
 
 @cache
@@ -29,21 +30,21 @@ def _installed() -> dict[str, dict[str, EntryPoint]]:
     return groups
 
 
-def refresh(excuses: Excuses = dict) -> None:
+def refresh(missing_parts: MissingParts = dict) -> None:
     """Look again, after the import path has changed.
 
-    *excuses* says why parts, each as `group.name`, may be missing. Such a part fails to load instead of being unknown,
-    which disables its jobs and leaves the configuration valid.
+    *missing_parts* says why parts, each as `group.name`, may be missing. Such a part fails to load instead of
+    being unknown, which disables its jobs and leaves the configuration valid.
     """
-    global _excuses
-    _excuses = excuses
+    global _missing_parts
+    _missing_parts = missing_parts
     _installed.cache_clear()
 
 
 def names(group: Group) -> list[str]:
     present = list(_installed().get(group, ()))
-    excused = {part.partition(".")[2] for part in _excuses() if part.startswith(f"{group}.")}
-    return present + sorted(excused - {name.lower() for name in present})
+    missing = {part.partition(".")[2] for part in _missing_parts() if part.startswith(f"{group}.")}
+    return present + sorted(missing - {name.lower() for name in present})
 
 
 def origin(group: Group, name: str) -> str:
@@ -54,9 +55,15 @@ def origin(group: Group, name: str) -> str:
 def load(group: Group, name: str) -> Any:
     """Import one of `names(group)`."""
     if not (point := _installed().get(group, {}).get(name)):
-        excuse = _excuses().get(f"{group}.{name}", "is not installed.")
-        raise LoadError(f"The plug-in “{name}” {excuse}")
+        reason = _missing_parts().get(f"{group}.{name}", "is not installed.")
+        raise LoadError(f"The plug-in “{name}” {reason}")
     try:
         return point.load()
     except (Exception, SystemExit) as error:
         raise LoadError(f"The plug-in “{name}” cannot be loaded. {cause(error)}") from error
+
+
+def resolve(name: str) -> Any:
+    """Import `module:attribute` of this package. So a model can name its working code, which imports the model."""
+    module, _, attribute = name.partition(":")
+    return getattr(import_module(f"loops_agent.{module}"), attribute)

@@ -1,12 +1,12 @@
 """Publishes ResourceSync collections from Python, with the names of rspub-core. It blocks, and needs no reactor."""
 
 import os
-import re
 import tempfile
 import warnings
 from contextlib import closing
 from typing import Any
 
+from loops_agent import standalone
 from loops_agent.config import store
 from loops_agent.config.model import Config
 from loops_agent.config.parse import check_name, parse
@@ -28,10 +28,9 @@ from loops_agent.crawler.filesystem.predicates import (
 )
 from loops_agent.crawler.filesystem.selector import read_selector, write_selector
 from loops_agent.home import Home
-from loops_agent.logger import alone
-from loops_agent.run.context import Options, Run
-from loops_agent.run.execute import execute
-from loops_agent.state.database import connect, set_aside_if_damaged
+from loops_agent.run.run import Options, Run
+from loops_agent.run.runner import execute
+from loops_agent.state.database import connect
 from loops_agent.state.history import Result
 from loops_agent.state.jobs import forget_job
 from loops_agent.state.schema import HISTORY, LEDGER
@@ -73,8 +72,6 @@ __all__ = [
     "xor_",
 ]
 MAX_FOLDERS = 100  # in agent.toml; more go to a selector file
-# rspub-core takes these too, and its `execute` makes no use of them either.
-_is_unused = re.compile(r"select_mode|simple_select_file|history_dir|zip_filename|(exp|imp)_scp_\w+").fullmatch
 
 
 def _is_parameter(name: str) -> bool:
@@ -97,8 +94,7 @@ class ResourceSync(Observable):
             config_name = Configurations.current
         if config_name and not given and config_name not in Configurations.list_configurations(home):
             raise ValueError(f"There is no configuration “{config_name}”.")
-        parameters = {key: value for key, value in given.items() if not _is_unused(key)}
-        self._configuration = Configuration(self._home, config_name, parameters)
+        self._configuration = Configuration(self._home, config_name, given)
 
     def __getattr__(self, name: str) -> Any:
         if not _is_parameter(name):
@@ -106,7 +102,7 @@ class ResourceSync(Observable):
         return self._configuration.value(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_parameter(name):
+        if _is_parameter(name) or configuration.instead_of(name):
             self._configuration.update({name: value})
         else:
             super().__setattr__(name, value)
@@ -148,7 +144,8 @@ class ResourceSync(Observable):
                 with as_value_error():
                     store.save(self._home, lambda tables: self._configuration.put(tables, name, selection))
             options = Options(dry_run=dry, verify=start_new, confirm_delete=confirm_delete)
-            return self._run(Run(self._home, config, name, options), start_new)
+            with standalone.runner(self._home, config) as runner:
+                return self._run(runner.new_run(name, options), start_new)
 
     def _config(self, name: str, selection: Table | None) -> Config:
         tables = configuration.read_tables(self._home)
@@ -184,11 +181,7 @@ class ResourceSync(Observable):
     def _run(self, run: Run, anew: bool) -> Result:
         job: Any = run.job
         target: Any = run.config.targets[job.target]
-        if notice := set_aside_if_damaged(self._home):
-            run.log("warn", notice)
-        with alone.observers(self._home, run.config) as observers:
-            run.observers += observers
-            result = execute(run, lambda run: observed.publish(run, job.source, target, self, anew))
+        result = execute(run, lambda run: observed.publish(run, job.source, target, self, anew))
         if run.error:
             raise run.error
         if result.status != "ok":

@@ -8,8 +8,8 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredList
 from twisted.python.failure import Failure
 
-from loops_agent.run.context import Run
-from loops_agent.run.execute import execute
+from loops_agent.run.run import Run
+from loops_agent.run.runner import execute
 from loops_agent.state.history import Result
 
 T = TypeVar("T")

@@ -56,10 +56,10 @@ def register(ui: Ui) -> None:
         if not (job := target.job(agent.config)):
             raise AgentError("No job publishes this collection.")
 
-        def wish(db: sqlite3.Connection) -> None:
-            Catalog(db, target.metadata_folder(agent.home)).wish_anew()
+        def wanted(db: sqlite3.Connection) -> None:
+            Catalog(db, target.metadata_folder(agent.home)).request_new_start()
 
-        await agent.query(wish)
+        await agent.query(wanted)
         return {"id": await runs.start(agent, job, runs.RunRequest(verify=True, force=True))}
 
     @ui.page("/collections")

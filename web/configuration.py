@@ -6,15 +6,16 @@ from urllib.parse import quote
 import msgspec
 from twisted.web.server import Request
 
-from loops_agent import registry
+from loops_agent import editing, importing, registry
+from loops_agent.config.drafts import Draft, saved_table, stored_secrets
+from loops_agent.config.places import LOCAL, General, Part, Place, links
 from loops_agent.config.store import MAX_BYTES, can_undo
 from loops_agent.errors import AgentError
 from loops_agent.text import safe
-from loops_agent.web import drafts, editing, importing
-from loops_agent.web.drafts import Draft, Selection
+from loops_agent.web import drafts
+from loops_agent.web.drafts import Selection
 from loops_agent.web.forms import installed
 from loops_agent.web.operations import openapi
-from loops_agent.web.places import LOCAL, General, Part, Place, links
 from loops_agent.web.ui import Ui, argument, upload
 
 Named = Literal["jobs", "targets"]
@@ -54,7 +55,7 @@ def _tables(ui: Ui) -> None:
         await agent.reload()
         place = Place(part, name)
         return Saved(
-            drafts.saved_table(agent, place), place.revision(agent.live.tables), drafts.stored_secrets(agent, place)
+            saved_table(agent.live, place), place.revision(agent.live.tables), stored_secrets(agent.live, place)
         )
 
     @ui.api("PUT", _ANY)

@@ -7,17 +7,18 @@ from urllib.parse import urlencode
 
 from twisted.web.server import Request
 
+from loops_agent import editing
 from loops_agent.config.convert import Problems
+from loops_agent.config.drafts import Draft, saved_table, settings_at, stored_secrets, validate
 from loops_agent.config.model import Source, SourceJob
+from loops_agent.config.places import Part, Place, links
 from loops_agent.config.settings import fields
 from loops_agent.config.store import EditConflict
 from loops_agent.errors import AgentError, ConfigError
 from loops_agent.text import safe
-from loops_agent.web import drafts, editing, runs
+from loops_agent.web import drafts, runs
 from loops_agent.web.controls import Control
-from loops_agent.web.drafts import Draft
 from loops_agent.web.forms import Builder, Group, installed
-from loops_agent.web.places import Part, Place, links
 from loops_agent.web.ui import Ui, argument, arguments
 
 
@@ -36,15 +37,15 @@ class Editor:
         self._ui, self._agent, self._request, self.place = ui, ui.agent, request, place
         agent, self._posted = ui.agent, request.method == b"POST"
         self._action = argument(request, "#action") if self._posted else ""
-        saved = drafts.saved_table(agent, place) if place.name else _beginning(place.part, request)
+        saved = saved_table(agent.live, place) if place.name else _beginning(place.part, request)
         job = place.name if place.part == "jobs" else ""
         builder = Builder(agent.config, lambda name: arguments(request, name), self._posted, self._action, job)
         self.form = builder.build(place.model(saved)[0], saved)
         self.source = next((node for node in self.form.children if node.field and node.field.type is Source), None)
         self.revision = argument(request, "#revision") if self._posted else place.revision(agent.live.tables)
         self.name = argument(request, "#name").strip()
-        self.stored = drafts.stored_secrets(agent, place)
-        self.links = links(place.name, drafts.saved_settings(agent, place))
+        self.stored = stored_secrets(agent.live, place)
+        self.links = links(place.name, settings_at(agent.config, place))
         self.problems = Problems()
         self.outcome: tuple[str, str] | None = None  # a sentence and its tone
         self.selection: drafts.Selection | None = None
@@ -107,7 +108,7 @@ class Editor:
         if self.name and not place.name:
             with self.problems.under(""):
                 editing.check_new(agent, place._replace(name=self.name))
-        settings = drafts.check(agent, place, draft)
+        settings = validate(agent.live, place, draft)
         self.problems.raise_any()
         if verb == "test" and place.part == "targets":
             self.outcome = await drafts.test(agent, place, draft), "good"
@@ -133,7 +134,7 @@ class Editor:
             return ui.redirect(request, "/" if place.part == "jobs" else "/targets", f"“{place.name}” was saved.")
         if verb != "notify":
             return ui.redirect(request, "/settings", f"{self.form.model.label}: saved.")
-        self.revision, self.stored = place.revision(agent.live.tables), drafts.stored_secrets(agent, place)
+        self.revision, self.stored = place.revision(agent.live.tables), stored_secrets(agent.live, place)
         try:
             self.outcome = f"Saved. {await drafts.answer(agent, agent.logger.test_notifications())}", "good"
         except AgentError as error:

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import msgspec
 from twisted.web.server import Request
 
+from loops_agent.config.places import links
 from loops_agent.state.history import History, Result
 from loops_agent.state.overview import JobOverview
 from loops_agent.state.problems import MAX_COUNT
 from loops_agent.text import counted
 from loops_agent.web.live import Live
-from loops_agent.web.places import links
 from loops_agent.web.requests import Limit, converted
 from loops_agent.web.runs import find_job
 from loops_agent.web.ui import Ui, argument
@@ -25,7 +25,7 @@ class Pause(msgspec.Struct, forbid_unknown_fields=True):
     seconds: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
 
 
-def _owed(job: JobOverview) -> str:
+def _pending(job: JobOverview) -> str:
     if job.pending < MAX_COUNT:
         return counted(job.pending, "item") if job.pending else "Nothing"
     left = job.last.pending if job.last else 0  # beyond that, counting would take too long
@@ -94,7 +94,7 @@ def register(ui: Ui, live: Live) -> None:
         return [
             {
                 "job": job,
-                "owed": _owed(job),
+                "pending": _pending(job),
                 "settings": (settings := agent.config.jobs.get(job.name)),
                 "links": links(job.name, settings),
                 "recent": [run for run in reversed(history) if run.ended],

@@ -24,12 +24,27 @@ class Update(msgspec.Struct):
     runs: list[Progress]
 
 
+class _Watcher:
+    """An `IPushProducer`. Without one, Twisted would queue without end for a reader that has stopped reading."""
+
+    told = b""
+    is_paused = False
+
+    def pauseProducing(self) -> None:
+        self.is_paused = True
+
+    def resumeProducing(self) -> None:
+        self.is_paused = False
+
+    stopProducing = pauseProducing
+
+
 class Live:
     def __init__(self, ui: Ui) -> None:
         self._ui, self._agent = ui, ui.agent
         self.progress: dict[int, Progress] = {}  # by run, as of the last tick
         self._meters: dict[int, Meter] = {}
-        self._watchers: dict[Any, bytes] = {}  # with what each was told last
+        self._watchers: dict[Any, _Watcher] = {}  # with what each was told last
         self._problems, self._counted_at, self._counting = 0, "", False
         self._timer = LoopingCall(self._tick)
         self._timer.clock = ui.agent.reactor
@@ -51,7 +66,8 @@ class Live:
     async def _serve(self, request: Any) -> None:
         request.setHeader(b"X-Accel-Buffering", b"no")  # for a reverse proxy
         request.write(b"retry: 2000\n\n")
-        self._watchers[request] = b""
+        self._watchers[request] = watcher = _Watcher()
+        request.registerProducer(watcher, True)
         if not self._timer.running:
             self._timer.start(TICK_SECONDS)
         try:
@@ -64,10 +80,9 @@ class Live:
 
     def _tick(self) -> None:
         message = b"data: %s\n\n" % msgspec.json.encode(self._sample())
-        for request, told in list(self._watchers.items()):
-            # Twisted would queue without end for a reader that has stopped reading.
-            if told != message and not request.channel._waitingForTransport:
-                self._watchers[request] = message
+        for request, watcher in list(self._watchers.items()):
+            if watcher.told != message and not watcher.is_paused:
+                watcher.told = message
                 request.write(message)
 
     def _sample(self) -> Update:

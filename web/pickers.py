@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from loops_agent.config.schedule import upcoming
+from loops_agent.config.scheduler import SchedulerSettings
 from loops_agent.errors import AgentError, ConfigError, cause
 from loops_agent.home import Home
-from loops_agent.scheduler.settings import SchedulerSettings
 from loops_agent.text import printable
 from loops_agent.web.ui import Ui
 from loops_agent.workers import in_background

@@ -9,7 +9,7 @@ from werkzeug.exceptions import NotFound
 
 from loops_agent.agent import Agent
 from loops_agent.crawler.job import CrawlJob
-from loops_agent.run.context import Options
+from loops_agent.run.run import Options
 from loops_agent.state import problems
 from loops_agent.state.database import migrate
 from loops_agent.state.excerpts import other_failures
@@ -59,23 +59,24 @@ class Ignored(msgspec.Struct):
 
 
 async def attention(agent: Agent) -> list[Attention]:
-    config = agent.config
+    config, jobs = agent.config, agent.scheduler.jobs
 
     def of_job(db: sqlite3.Connection, name: str) -> Attention:
         failed, ignored, held = (problems.count(db, name, trouble) for trouble in get_args(Trouble))
         hold, held = current_hold(db, name) if held else (0, 0)
         ended = (run for run in History(db).recent(name, 5, False) if run.status in ("ok", "partial", "failed"))
         run = next(ended, None)
-        if name in config.jobs and not isinstance(config.jobs[name], CrawlJob | TransferJob):  # it has no ledger
+        if name in config.jobs and not isinstance(jobs[name], CrawlJob | TransferJob):  # it has no ledger
             held, hold = (run.held, run.hold) if run else (0, 0)
             return Attention(name, 0, 0, held, run if run and run.status != "ok" else None, hold=hold)
-        if run and (run.status == "ok" or (run.status == "partial" and not other_failures(db, run, FIRST))):
+        is_itemised = run and run.status == "partial" and name in config.jobs and not other_failures(db, run, FIRST)
+        if run and (run.status == "ok" or is_itemised):
             run = None  # its failed items speak for themselves, for as long as they are not ignored
         return Attention(name, failed, ignored, held, run, config.disabled.get(name, ""), hold)
 
     def of_all(db: sqlite3.Connection) -> list[Attention]:
         migrate(db, problems.PROBLEMS)
-        return [of_job(db, name) for name in (*config.jobs, *config.disabled)]
+        return [of_job(db, name) for name in (*jobs, *config.disabled)]
 
     return [job for job in await agent.query(of_all) if job.needs_attention() or job.ignored]
 
@@ -89,7 +90,7 @@ def register(ui: Ui) -> None:
             migrate(db, problems.PROBLEMS)
             return work(db, name, *arguments)
 
-        if name not in agent.config.jobs and name not in agent.config.disabled:
+        if name not in agent.scheduler.jobs and name not in agent.config.disabled:
             raise NotFound(f"There is no job “{name}”.")
         return await agent.query(with_index)
 
@@ -97,7 +98,7 @@ def register(ui: Ui) -> None:
     async def notices() -> list[str]:
         """What is wrong with the agent as a whole."""
         await agent.reload()
-        return ui.notices()
+        return list(agent.notices)
 
     @ui.api("GET", "/api/problems")
     async def everything() -> list[Attention]:
@@ -117,10 +118,12 @@ def register(ui: Ui) -> None:
 
     @ui.api("POST", "/api/problems/<name>/retry", status=202)
     async def retry(name: str, body: Choice) -> Retried:
-        """Start a run that delivers what the job owes. The item, if it is an ignored one, is owed again first."""
+        """Start a run that delivers what is pending. The item, if it is an ignored one, is queued again first."""
         await (on_job(name, problems.set_ignored, False, find_key(body.item)[1:]) if body.item else listed(name))
-        job = agent.config.jobs.get(name)
-        return Retried(agent.scheduler.submit(name, Options(owed_only=bool(job and job.delivers_owed()))).result.id)
+        job = agent.scheduler.jobs.get(name)
+        return Retried(
+            agent.scheduler.submit(name, Options(pending_only=bool(job and job.delivers_pending()))).result.id
+        )
 
     @ui.page("/problems/<name>/<any(retry, ignore):verb>", "POST")
     async def decide(request: Request, name: str, verb: str) -> bytes:

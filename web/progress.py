@@ -8,7 +8,7 @@ import msgspec
 from loops_agent.agent import Agent
 from loops_agent.config.model import SourceJob
 from loops_agent.items import Listing
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.state.history import History
 from loops_agent.text import counted
 from loops_agent.web import wording
@@ -102,7 +102,7 @@ async def estimate(agent: Agent, run: Run, afresh: bool) -> int | None:
 
     Earlier runs tell. Without one, or *afresh*, folders are counted, which takes a small part of the time to send them.
     """
-    job, crawls = run.config.jobs.get(run.name), not run.options.owed_only
+    job, crawls = run.job, not run.options.pending_only
     if not isinstance(job, SourceJob) or run.options.hints is not None:
         return None
     earlier = await agent.query(lambda db: History(db).recent(run.name, 20))

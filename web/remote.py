@@ -17,7 +17,6 @@ class RemoteAccess:
         self._agent, self._site = agent, site
         self._settings = WebSettings()
         self._port: Any = None
-        self._notice = ""
         self._turn = DeferredLock()
 
     def start(self) -> None:
@@ -32,19 +31,16 @@ class RemoteAccess:
         self._turn.run(self._apply, self._agent.config.section(WebSettings))
 
     async def _apply(self, settings: WebSettings) -> None:
-        if settings == self._settings and not self._notice:
+        if settings == self._settings and (self._port or not settings.listen):
             return
-        if self._notice:
-            self._agent.notices.remove(self._notice)
-        port, self._port, self._settings, self._notice = self._port, None, settings, ""
+        port, self._port, self._settings, notice = self._port, None, settings, None
         if port:
             await port.stopListening()
         try:
             self._port = self._listen(settings) if settings.listen else None
         except AgentError as error:
-            self._notice = f"The agent cannot listen on {settings.listen}. {error}"
-            self._agent.notices.append(self._notice)
-            self._agent.logger.log.error("{notice}", notice=self._notice)
+            notice = f"The agent cannot listen on {settings.listen}. {error}"
+        self._agent.notices.set("remote access", notice)
 
     def _listen(self, settings: WebSettings) -> Any:
         reactor, (host, port) = self._agent.reactor, split_address(settings.listen)

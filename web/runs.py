@@ -7,7 +7,7 @@ from twisted.web.server import Request
 from werkzeug.exceptions import NotFound
 
 from loops_agent.agent import Agent
-from loops_agent.run.context import Options
+from loops_agent.run.run import Options
 from loops_agent.state.excerpts import RunItem, run_events, run_items
 from loops_agent.state.guard import current_hold
 from loops_agent.state.history import Change, Event, Result
@@ -32,18 +32,18 @@ class Started(msgspec.Struct):
 
 async def find_job(agent: Agent, name: str) -> None:
     await agent.reload()  # a hand edit of a moment ago counts
-    if name not in agent.config.jobs and name not in agent.config.disabled:
+    if name not in agent.scheduler.jobs and name not in agent.config.disabled:
         raise NotFound(f"There is no job “{name}”.")
 
 
-async def start(agent: Agent, name: str, wish: RunRequest) -> int:
+async def start(agent: Agent, name: str, wanted: RunRequest) -> int:
     await find_job(agent, name)
     hold = None
-    if wish.confirm_delete:  # decided now: a run that is under way may hold more before this one starts
+    if wanted.confirm_delete:  # decided now: a run that is under way may hold more before this one starts
         hold = (await agent.query(lambda db: current_hold(db, name))).number
-        hold = hold if wish.hold is None else min(hold, wish.hold)
-    options = Options(wish.dry_run, wish.verify, wish.confirm_delete, hold=hold)
-    return agent.scheduler.submit(name, options, wish.force).result.id
+        hold = hold if wanted.hold is None else min(hold, wanted.hold)
+    options = Options(wanted.dry_run, wanted.verify, wanted.confirm_delete, hold=hold)
+    return agent.scheduler.submit(name, options, wanted.force).result.id
 
 
 async def find_run(agent: Agent, number: int) -> Result:
@@ -87,9 +87,9 @@ def register(ui: Ui, live: Live) -> None:
 
     @ui.page("/jobs/<name>/run", "POST")
     async def start_page(request: Request, name: str) -> bytes:
-        wish = RunRequest(*(bool(argument(request, key)) for key in ("dry_run", "verify", "confirm_delete", "force")))
-        wish.hold = converted("hold", hold, int) if (hold := argument(request, "hold")) else None
-        number = await start(agent, name, wish)
+        wanted = RunRequest(*(bool(argument(request, key)) for key in ("dry_run", "verify", "confirm_delete", "force")))
+        wanted.hold = converted("hold", hold, int) if (hold := argument(request, "hold")) else None
+        number = await start(agent, name, wanted)
         return ui.back(request, f"/runs/{number}")
 
     @ui.page("/runs/<int:number>/cancel", "POST")

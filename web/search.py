@@ -13,10 +13,10 @@ from loops_agent.errors import AgentError
 from loops_agent.items import Item
 from loops_agent.logger.lines import Line
 from loops_agent.media import content_type
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.state import search
 from loops_agent.state.history import Level
-from loops_agent.state.search import Entry, Happening
+from loops_agent.state.search import Entry, ItemEvent
 from loops_agent.text import safe
 from loops_agent.web.drafts import answer
 from loops_agent.web.requests import PAGE, Limit, Offset, converted, offset_of
@@ -26,11 +26,11 @@ Words = Annotated[str, msgspec.Meta(max_length=1000)]
 MAX_HAPPENINGS = 100
 
 
-class Story(msgspec.Struct):
+class ItemHistory(msgspec.Struct):
     """`address` is where the item is at the target, under the job's present settings."""
 
     item: Entry
-    history: list[Happening]
+    history: list[ItemEvent]
     target: str = ""
     address: str = ""
     predefined: dict[str, str] = {}
@@ -77,15 +77,15 @@ def register(ui: Ui) -> None:
         return await agent.query(lambda db: search.search(db, q, limit, offset))
 
     @ui.api("GET", "/api/items/<item>")
-    async def story(item: str) -> Story:
+    async def item_history(item: str) -> ItemHistory:
         """Where an item is, and what happened to it."""
         key = find_key(item)
-        entry, history = await agent.query(lambda db: search.story(db, *key, MAX_HAPPENINGS))
+        entry, history = await agent.query(lambda db: search.item_history(db, *key, MAX_HAPPENINGS))
         if not entry:
             raise NotFound("Nothing is known of this item.")
         if not isinstance(job := agent.config.jobs.get(entry.job), SourceJob):
-            return Story(entry, history)
-        told = Story(entry, history, job.target, predefined=getattr(job, "metadata", {}))
+            return ItemHistory(entry, history)
+        told = ItemHistory(entry, history, job.target, predefined=getattr(job, "metadata", {}))
         if entry.at and entry.state != "deleted":
             with suppress(AgentError):  # the job's own runs tell what is wrong with it
                 job, run, found = await _owned(agent, item)
@@ -112,7 +112,7 @@ def register(ui: Ui) -> None:
 
     @ui.page("/search/<item>", "GET", "POST")
     async def story_page(request: Request, item: str) -> bytes:
-        told, fields, problem = await story(item), [], ""
+        told, fields, problem = await item_history(item), [], ""
         try:
             fields = await metadata(item) if request.method == b"POST" else []
         except AgentError as error:

@@ -8,12 +8,13 @@ from urllib.parse import unquote
 from klein import Klein
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
+from twisted.web.http import HTTPChannel
 from twisted.web.server import Request, Site
 
-from loops_agent import registry
+from loops_agent import editing, registry
 from loops_agent.agent import Agent
 from loops_agent.errors import AgentError
-from loops_agent.web import configuration, editing, editor, jobs, pickers, problems, runs, search
+from loops_agent.web import configuration, editor, jobs, pickers, problems, runs, search
 from loops_agent.web.guard import Guard
 from loops_agent.web.live import Live
 from loops_agent.web.remote import RemoteAccess
@@ -31,9 +32,10 @@ class _LimitedRequest(Request):
         super().gotLength(length)  # type: ignore[no-untyped-call]
         channel: Any = self.channel
         guard: Guard = channel.site.resource
-        if length != 0 and guard.knows(self):  # the request line is still only with the channel
-            path = unquote(channel._path.partition(b"?")[0])
-            self._limit = guard.ui.body_limit(channel._command.decode("latin-1"), path)
+        line, channel.request_line = channel.request_line, b""
+        if length != 0 and guard.knows(self):
+            method, target = line.split()[:2]
+            self._limit = guard.ui.body_limit(method.decode("latin-1"), unquote(target.partition(b"?")[0]))
         if length is not None and length > self._limit:
             self._refuse()
 
@@ -58,7 +60,18 @@ class _LimitedRequest(Request):
             self.channel.loseConnection()
 
 
+class _Channel(HTTPChannel):
+    """Keeps the request line, which a request learns only after its body."""
+
+    request_line = b""
+
+    def lineReceived(self, line: bytes) -> None:
+        self.request_line = self.request_line or line
+        super().lineReceived(line)  # type: ignore[no-untyped-call]
+
+
 class _Site(Site):
+    protocol = _Channel  # type: ignore[assignment]
     requestFactory = _LimitedRequest
 
     def log(self, request: Any) -> None:
@@ -77,7 +90,7 @@ def resource(agent: Agent) -> Guard:
         try:
             registry.load("pages", name)(ui)
         except registry.LoadError as error:
-            agent.notices.append(str(error))
+            agent.notices.set(f"pages {name}", str(error))
     return Guard(ui)
 
 
@@ -106,7 +119,7 @@ class WebService(Service):
                 self._socket.close()
                 self._port = reactor.listenTCP(port, self._site, interface="127.0.0.1")
         self._remote.start()
-        Deferred.fromCoroutine(editing.settle_renames(self._agent))
+        Deferred.fromCoroutine(editing.finish_renames(self._agent))
         self._agent.home.announce(self.address)
 
     def stopService(self) -> Deferred[Any]:

@@ -11,7 +11,7 @@ from loops_agent.errors import AgentError, ConfigError
 from loops_agent.loader.overview import Software, overview
 from loops_agent.loader.service import BY_HAND, SHOWN_EVENTS, LoaderService
 from loops_agent.loader.settings import Command, SoftwareJob, SoftwareSettings
-from loops_agent.run.context import Options
+from loops_agent.run.run import Options
 from loops_agent.state.history import Event, History, Result
 from loops_agent.text import counted, safe
 from loops_agent.web.ui import Ui, argument
@@ -54,7 +54,7 @@ def register(ui: Ui) -> None:
     async def latest() -> tuple[Result | None, list[Event], Any]:
         """The last software run, its output, and its job if that is still known."""
         if output := loader.output:
-            return output.run.result, list(output.events), output.run.config.jobs.get(output.run.name)
+            return output.run.result, list(output.events), output.run.job
         names = [BY_HAND, *(name for name, job in agent.config.jobs.items() if isinstance(job, SoftwareJob))]
 
         def read(history: History) -> tuple[Result | None, list[Event], None]:

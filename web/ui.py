@@ -15,12 +15,12 @@ from markupsafe import Markup
 from twisted.internet.defer import CancelledError
 from twisted.python.failure import Failure
 from twisted.web.server import Request
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, NotFound
 
 from loops_agent import __version__, signin
 from loops_agent.agent import Agent
 from loops_agent.config.store import EditConflict, revision
-from loops_agent.errors import AgentError, ConfigError
+from loops_agent.errors import AgentError, ConfigError, NoSuchTable
 from loops_agent.state.database import explain
 from loops_agent.state.history import Result
 from loops_agent.text import safe
@@ -128,19 +128,12 @@ class Ui:
     def csrf(self, request: Request) -> str:
         return signin.signature(self.agent.token, "csrf" + self.session(request))
 
-    def notices(self) -> list[str]:
-        """What is wrong with the agent as a whole."""
-        notices = [*self.agent.notices, *self.agent.logger.problems()]
-        if error := self.agent.live.error:
-            notices.append(f"agent.toml is ignored until it is mended. {' '.join(str(error).splitlines())}")
-        return [safe(notice) for notice in notices]
-
     def stamp(self) -> str:
         """Changes whenever a page may have become out of date, and each minute for the times that it shows."""
         agent = self.agent
         runs = [(run.result.id, run.report().status) for run in agent.scheduler.active()]
         last = [result.id for result in islice(reversed(agent.scheduler.lately), 1)]
-        return revision(repr((runs, last, self.changes, agent.live.revision, self.notices(), time.time() // 60)))
+        return revision(repr((runs, last, self.changes, agent.live.revision, [*agent.notices], time.time() // 60)))
 
     def fragment(self, request: Request, template: str, /, **values: Any) -> Markup:
         query = {
@@ -157,7 +150,7 @@ class Ui:
         request.setHeader(b"Content-Type", b"text/html; charset=utf-8")
         frame = {
             "navigation": [link for link in self.links if link.shown()],
-            "notices": self.notices(),
+            "notices": list(self.agent.notices),
             "stamp": getattr(request, "stamp", ""),
             "machine": self.agent.config.machine,
             "flash": "" if request.getHeader(b"x-live") else self._messages.pop(self.session(request), ""),
@@ -185,6 +178,7 @@ class Ui:
     def explain(self, request: Request, failure: Failure) -> bytes:
         """The answer to what a route has raised."""
         error, problems = failure.value, {}
+        error = NotFound(str(error)) if isinstance(error, NoSuchTable) else error
         if isinstance(error, HTTPException):
             if target := getattr(error, "new_url", None):
                 request.setResponseCode(308)

@@ -7,7 +7,6 @@ import msgspec
 from twisted.web.server import Request
 
 from loops_agent.errors import ConfigError
-from loops_agent.run.context import Observer, Run
 from loops_agent.text import counted
 from loops_agent.watches import lists, shapes
 from loops_agent.watches.model import Report
@@ -31,24 +30,9 @@ def _typed(request: Request) -> dict[str, str]:
     return {name: argument(request, name) for name in ("depth", "watch_interval")}
 
 
-class _Refresh(Observer):
-    """Open pages follow the scheduler's runs by themselves, but it does not know those of the watches."""
-
-    def __init__(self, ui: Ui) -> None:
-        self._ui = ui
-
-    def ended(self, run: Run) -> None:
-        if run.name == RUN:
-            self._ui.agent.reactor.callFromThread(self._changed)
-
-    def _changed(self) -> None:
-        self._ui.changes += 1
-
-
 def register(ui: Ui) -> None:
-    desk = watches_api.Desk(ui.agent)
-    watches_api.register(ui, desk)
-    ui.agent.observers.append(_Refresh(ui))
+    controller = watches_api.WatchController(ui.agent)
+    watches_api.register(ui, controller)
     ui.link("Watches", "/watches", icon="eye")
 
     def render(request: Request, page: str, problems: dict[str, str] | None = None, **values: Any) -> bytes:
@@ -58,7 +42,7 @@ def register(ui: Ui) -> None:
     @ui.page("/watches")
     async def index(request: Request) -> bytes:
         text, failing, offset = argument(request, "q").strip(), bool(argument(request, "failing")), offset_of(request)
-        rows, total, failed = await desk.read(
+        rows, total, failed = await controller.read(
             lambda watches: (
                 list(watches.each(PAGE + 1, offset, text, failing)),
                 watches.count(),
@@ -72,7 +56,8 @@ def register(ui: Ui) -> None:
             page_size=PAGE,
             total=total,
             failed=failed,
-            last=desk.service.last(),
+            last=next((result for result in reversed(ui.agent.scheduler.lately) if result.job == RUN), None),
+            running=next((run.id for run in ui.agent.scheduler.active() if run.name == RUN), None),
             target=ui.agent.config.section(WatchSettings).target,
         )
 
@@ -83,7 +68,7 @@ def register(ui: Ui) -> None:
         typed, file = _typed(request) | {"list": argument(request, "list")}, getattr(request, "files", {}).get("file")
         contents = [typed["list"].encode(), await ui.agent.in_thread(file.read) if file else b""]
         try:
-            result = await desk.add_all(contents, shapes.values(typed, WatchChange))
+            result = await controller.add_all(contents, shapes.values(typed, WatchChange))
         except Invalid as error:
             return render(request, "new", error.problems, typed=typed, result=None)
         except ConfigError as error:
@@ -97,31 +82,31 @@ def register(ui: Ui) -> None:
 
     @ui.page("/watches/package", "GET", "POST")
     async def package(request: Request) -> bytes:
-        watch, problems = await desk.find(argument(request, "purl")), {}
+        watch, problems = await controller.find(argument(request, "purl")), {}
         typed = {"depth": str(watch.depth), "watch_interval": str(watch.days)}
         if request.method == b"POST":
             try:
-                await desk.change(watch.purl, shapes.values(typed := _typed(request), WatchChange))
+                await controller.change(watch.purl, shapes.values(typed := _typed(request), WatchChange))
                 return ui.redirect(request, _address(watch.purl), "Saved.")
             except Invalid as error:
                 problems = error.problems
-        versions = await desk.read(lambda watches: watches.versions(watch))
+        versions = await controller.read(lambda watches: watches.versions(watch))
         return render(request, "package", problems, watch=watch, typed=typed, versions=versions, page_size=PAGE)
 
     @ui.page("/watches/version")
     async def version(request: Request) -> bytes:
-        document = await desk.report(argument(request, "purl"), argument(request, "version"))
+        document = await controller.report(argument(request, "purl"), argument(request, "version"))
         return render(request, "version", report=msgspec.json.decode(document, type=Report), page_size=FILES_PAGE)
 
     @ui.page("/watches/<any(check,pause,resume,remove):action>", "POST")
     async def act(request: Request, action: str) -> bytes:
         purl = argument(request, "purl")
         if action == "check":
-            await desk.check([purl] if purl else None)
+            await controller.check([purl] if purl else None)
         elif action == "remove":
-            await desk.remove(purl)
+            await controller.remove(purl)
         else:
-            await desk.change(purl, {"is_active": action == "resume"})
+            await controller.change(purl, {"is_active": action == "resume"})
         stay = argument(request, "stay") and action != "remove"
         message = {"check": "Checking.", "pause": "Paused.", "resume": "Resumed.", "remove": "Removed."}[action]
         return ui.redirect(request, _address(purl) if stay else "/watches", message)

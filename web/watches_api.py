@@ -15,7 +15,7 @@ from loops_agent.state.history import Result
 from loops_agent.watches import lists, purls, shapes
 from loops_agent.watches.service import WatchService
 from loops_agent.watches.shapes import Invalid, NewWatch, WatchChange, WatchDetails, WatchPage
-from loops_agent.watches.store import Version, Watch, Watches
+from loops_agent.watches.store import RUN, Version, Watch, Watches
 from loops_agent.web.requests import argument, body, has_form, header
 from loops_agent.web.settings import WebSettings
 from loops_agent.web.ui import Ui
@@ -42,7 +42,7 @@ class WatchImport(msgspec.Struct):
     errors: list[str]
 
 
-class Desk:
+class WatchController:
     """What the API and the pages both do."""
 
     def __init__(self, agent: Agent) -> None:
@@ -68,8 +68,8 @@ class Desk:
         return await self.read(lambda watches: _find(watches, purl))
 
     async def change(self, purl: str, values: dict[str, Any]) -> Watch:
-        wishes = map(values.get, ("depth", "watch_interval", "is_active"))
-        if not (watch := await self.write(lambda watches: watches.change(_find(watches, purl).package, *wishes))):
+        parameters = map(values.get, ("depth", "watch_interval", "is_active"))
+        if not (watch := await self.write(lambda watches: watches.change(_find(watches, purl).package, *parameters))):
             raise Absent
         return watch
 
@@ -81,9 +81,11 @@ class Desk:
         return self.service.check()
 
     async def add_all(self, contents: list[bytes], values: dict[str, Any]) -> WatchImport:
-        wish, found = WatchChange(**values), [await self._agent.in_thread(lists.read, each) for each in contents]
+        wanted, found = WatchChange(**values), [await self._agent.in_thread(lists.read, each) for each in contents]
         packages = {key: package for each in found for key, package in each.packages.items()}.values()
-        added = await self.write(lambda watches: watches.add(packages, wish.depth, wish.watch_interval, wish.is_active))
+        added = await self.write(
+            lambda watches: watches.add(packages, wanted.depth, wanted.watch_interval, wanted.is_active)
+        )
         skipped, errors = [x for each in found for x in each.skipped], [x for each in found for x in each.errors]
         return WatchImport(added, len(packages) - added, skipped, errors)
 
@@ -120,7 +122,7 @@ def given(request: Request) -> Any:
         raise Invalid({"non_field_errors": str(error)}) from None
 
 
-def register(ui: Ui, desk: Desk) -> None:
+def register(ui: Ui, controller: WatchController) -> None:
     def origin(request: Request) -> str:
         proxied = ui.agent.config.section(WebSettings).reverse_proxy and header(request, "x-forwarded-proto") == "https"
         return f"{'https' if request.isSecure() or proxied else 'http'}://{header(request, 'host')}"
@@ -145,12 +147,12 @@ def register(ui: Ui, desk: Desk) -> None:
     async def index(request: Request, page: str = "1", page_size: str = "") -> WatchPage:
         """List the watches, the newest first."""
         size = min(PAGE_SIZE, int(page_size[:9]) if page_size.isdecimal() else 0) or PAGE_SIZE
-        count = await desk.read(Watches.count)
+        count = await controller.read(Watches.count)
         last = max(1, math.ceil(count / size))
         number = last if page == "last" else int(page[:12]) if page.isdecimal() else 0
         if not 1 <= number <= last:
             raise Absent("Invalid page.")
-        found = await desk.read(lambda watches: list(watches.each(size, (number - 1) * size)))
+        found = await controller.read(lambda watches: list(watches.each(size, (number - 1) * size)))
 
         def link(to: int) -> str | None:
             query = "&".join([f"page={to}"] * (to > 1) + [f"page_size={size}"] * bool(page_size))
@@ -164,7 +166,9 @@ def register(ui: Ui, desk: Desk) -> None:
         values = shapes.values(given(request), NewWatch)
         package = values["package_url"]
         new = NewWatch(**values | {"package_url": package.purl})
-        if not await desk.write(lambda watches: watches.add([package], new.depth, new.watch_interval, new.is_active)):
+        if not await controller.write(
+            lambda watches: watches.add([package], new.depth, new.watch_interval, new.is_active)
+        ):
             raise Invalid({"package_url": "package watch with this package url already exists."})
         return new
 
@@ -175,40 +179,40 @@ def register(ui: Ui, desk: Desk) -> None:
         """Watch all packages of the body: package URLs, a requirements file, or CycloneDX or SPDX JSON."""
         assert request.content
         values = shapes.values({"depth": depth, "watch_interval": watch_interval}, WatchChange)
-        return await desk.add_all([request.content.read()], values)
+        return await controller.add_all([request.content.read()], values)
 
     @ui.api("POST", "/api/watch/check", status=202)
     async def check(body: WatchCheck) -> dict[str, int]:
         """Check now. Gives the number of the run."""
-        return {"id": await desk.check(body.package_urls)}
+        return {"id": await controller.check(body.package_urls)}
 
     @ui.api("GET", "/api/watch/check/<int:number>")
-    def checked(number: int) -> Result:
+    async def checked(number: int) -> Result:
         """The state of such a run."""
-        if not (result := desk.service.result(number)):
+        if not (result := await ui.agent.result(number)) or result.job != RUN:
             raise Absent
         return result
 
     @ui.api("GET", "/api/watch/versions")
     async def versions(package_url: str) -> list[Version]:
         """All versions of a watched package, the highest first."""
-        return await desk.read(lambda watches: watches.versions(_find(watches, package_url)))
+        return await controller.read(lambda watches: watches.versions(_find(watches, package_url)))
 
     @ui.api("GET", "/api/watch/report", media="application/json")
     async def report(package_url: str, version: str) -> bytes:
         """The JSON document of one version."""
-        return await desk.report(package_url, version)
+        return await controller.report(package_url, version)
 
     @ui.api("GET", "/api/watch/pkg:<path:name>/")
     async def show(request: Request, name: str) -> WatchDetails:
         """One watch."""
-        return shapes.shown(await desk.find(f"pkg:{name}"), origin(request))
+        return shapes.shown(await controller.find(f"pkg:{name}"), origin(request))
 
     @ui.api("PATCH", "/api/watch/pkg:<path:name>/")
     async def change(request: Request, name: str) -> WatchChange:
         """Change, pause or resume a watch."""
-        await desk.find(f"pkg:{name}")
-        watch = await desk.change(f"pkg:{name}", shapes.values(given(request), WatchChange))
+        await controller.find(f"pkg:{name}")
+        watch = await controller.change(f"pkg:{name}", shapes.values(given(request), WatchChange))
         return WatchChange(depth=watch.depth, watch_interval=watch.days, is_active=watch.active)
 
     takes(WatchChange)
@@ -216,4 +220,4 @@ def register(ui: Ui, desk: Desk) -> None:
     @ui.api("DELETE", "/api/watch/pkg:<path:name>/")
     async def remove(name: str) -> None:
         """Remove a watch and its versions. What was delivered stays."""
-        await desk.remove(f"pkg:{name}")
+        await controller.remove(f"pkg:{name}")

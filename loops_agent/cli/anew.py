@@ -34,5 +34,5 @@ class StartAnew(Command):
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise AgentError("Nothing was changed.")
         with closing(connect(home.state)) as db:
-            Catalog(db, target.metadata_folder(home)).wish_anew()
+            Catalog(db, target.metadata_folder(home)).request_new_start()
         return dispatch(["--home", str(home.path), "run", "--verify", options.job])

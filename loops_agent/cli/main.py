@@ -76,8 +76,8 @@ def _try_new_software(home: Home) -> None:
     from loops_agent.loader import launch, trial
 
     if not launch.is_restarting(home):
-        trial.settle(home, patient=False)
-        if failure := trial.own_up(home):
+        trial.confirm_or_roll_back(home, patient=False)
+        if failure := trial.report_failure(home):
             raise AgentError(failure)
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from loops_agent.cli.main import Command, allow_any_order
 from loops_agent.cli.report import Problems, on_interrupt, print_result, progress_bar
 from loops_agent.home import Home
-from loops_agent.run.context import Observer, Run
+from loops_agent.run.run import Observer, Run
 from loops_agent.state.history import Event
 
 BASIC_REFUSED, KEY_REFUSED, LOGIN_NEEDED, UNREACHABLE, BOTH_GIVEN, NO_COLON = range(3, 9)

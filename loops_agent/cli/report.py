@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from loops_agent.run.context import Observer, Run
+from loops_agent.run.run import Observer, Run
 from loops_agent.state.history import Event, Result
 from loops_agent.text import printable
 

@@ -15,7 +15,7 @@ from loops_agent.config.convert import suggestion
 from loops_agent.config.model import Config
 from loops_agent.errors import AgentError, ConfigError
 from loops_agent.home import Home
-from loops_agent.run.context import Options, Run
+from loops_agent.run.run import Options, Run
 from loops_agent.standalone import run_jobs
 from loops_agent.state.history import Event, Result
 
@@ -24,7 +24,7 @@ class _Order(NamedTuple):
     """A run to ask of the agent, or with a *number*, one that it has queued."""
 
     job: str
-    wishes: dict[str, bool | int]
+    parameters: dict[str, bool | int]
     number: int | None = None
 
 
@@ -55,8 +55,10 @@ class RunJob(Command):
         config, job = store.load(home), options.job
         check_job(config, job)
         if client := Client.of(home):
-            wishes = {name: getattr(options, name) for name in ("dry_run", "verify", "confirm_delete", "force", "hold")}
-            results = self._ask(home, client, config, _Order(job, wishes))
+            parameters = {
+                name: getattr(options, name) for name in ("dry_run", "verify", "confirm_delete", "force", "hold")
+            }
+            results = self._ask(home, client, config, _Order(job, parameters))
         else:
             chosen = Options(options.dry_run, options.verify, options.confirm_delete, hold=options.hold)
             results = run_jobs(home, config, job, chosen, self._prepare, options.force)
@@ -108,7 +110,7 @@ class RunJob(Command):
     def _await(self, home: Home, client: Client, order: _Order) -> Result:
         start = f"/api/jobs/{quote(order.job)}/run"
         path, pause = (
-            f"/api/runs/{order.number or client.call('POST', start, dict[str, int], order.wishes)['id']}",
+            f"/api/runs/{order.number or client.call('POST', start, dict[str, int], order.parameters)['id']}",
             0.01,
         )
         while (result := client.call("GET", path, Result)).status in ("queued", "running"):

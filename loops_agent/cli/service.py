@@ -29,7 +29,7 @@ class Service(Command):
         parser.add_argument("--port", type=int, help="of the browser interface (10095)")
 
     def run(self, home: Home, options: argparse.Namespace) -> int:
-        from loops_agent.scheduler.login import Refused, starter
+        from loops_agent.scheduler.autostart import Refused, starter
 
         if options.port is not None and not 0 <= options.port <= 65535:
             raise ConfigError({"--port": "A port is between 0 and 65535."})

@@ -44,5 +44,5 @@ class Status(Command):
             if job.next_run:
                 print(f"  next run {_when(job.next_run)}{', or on a change' if job.watching else ''}")
             if job.pending:
-                print(f"  owed: {counted(job.pending, 'item')}")
+                print(f"  pending: {counted(job.pending, 'item')}")
         return 0

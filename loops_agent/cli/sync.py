@@ -4,8 +4,7 @@ import argparse
 import dataclasses
 import os
 import re
-import time
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from msgspec import structs
@@ -18,11 +17,9 @@ from loops_agent.config.parse import parse
 from loops_agent.config.settings import fields
 from loops_agent.errors import ConfigError
 from loops_agent.home import Home
-from loops_agent.run.context import Options, Run
-from loops_agent.run.execute import execute, perform
-from loops_agent.state.database import connect
-from loops_agent.state.history import Event, Result
-from loops_agent.state.schema import HISTORY, LEDGER
+from loops_agent.run.run import Options, Run
+from loops_agent.run.runner import Runner, execute
+from loops_agent.state.history import Event
 from loops_agent.tables import address, settings
 from loops_agent.tables.job import TableJob
 from loops_agent.text import printable, without_password
@@ -119,29 +116,21 @@ class Sync(Command):
 
     def _perform(self, home: Home, config: Config, options: argparse.Namespace) -> int:
         """Only held deletions, and warning mode, which needs the notifications, leave a trace in the agent's home."""
-        with ExitStack() as stack:
-            run = Run(home, config, NAME, Options(options.dry_run, False, options.confirm_delete, hold=options.hold))
-            run.observers.append(Problems() if options.json else _Lines())
-            if options.warn:
-                from loops_agent.logger import alone
+        runs: AbstractContextManager[Runner] = nullcontext(Runner(home, lambda: config))
+        if options.warn:
+            from loops_agent import standalone
 
-                run.config = _notifying(home, config, options.recip)
-                run.observers += stack.enter_context(alone.observers(home, run.config))
+            runs = standalone.runner(home, _notifying(home, config, options.recip))
+        with runs as runner:
+            run = runner.new_run(NAME, Options(options.dry_run, False, options.confirm_delete, hold=options.hold))
+            run.observers.append(Problems() if options.json else _Lines())
             with on_interrupt(run.cancel), progress_bar(run.report):
-                result = execute(run) if options.warn else _unrecorded(run)
+                result = execute(run, recorded=options.warn)
         if options.json:
             print_result(structs.replace(result, job="sync"), "", as_json=True)
         elif result.status in ("ok", "partial"):
-            print_result(structs.replace(result, job="sync"), run.job.summary(), as_json=False)
+            print_result(structs.replace(result, job="sync"), config.jobs[NAME].summary(), as_json=False)
         return int(result.status != "ok")
-
-
-def _unrecorded(run: Run) -> Result:
-    run.db = connect(":memory:", LEDGER, HISTORY)
-    run.result.status, run.result.started = "running", time.time()
-    perform(run, run.job.perform)
-    run.close()
-    return run.result
 
 
 def _option(key: str) -> str:

@@ -129,15 +129,14 @@ def _check(home: Home, watches: Watches, options: argparse.Namespace) -> int:
     if client := Client.of(home):
         result = _through_agent(client)
     else:
-        from loops_agent.logger import alone
-        from loops_agent.run.context import Run
-        from loops_agent.run.execute import execute
-        from loops_agent.watches.checking import Checking
+        from loops_agent import standalone
+        from loops_agent.run.runner import execute
+        from loops_agent.watches.job import WatchJob
 
-        run = Run(home, config, RUN)
-        with alone.observers(home, config) as observers, on_interrupt(run.cancel), progress_bar(run.report):
-            run.observers += observers
-            result = execute(run, Checking([watch.id for watch in named] if named else None).perform)
+        with standalone.runner(home, config) as runner:
+            run = runner.new_run(RUN, job=WatchJob(only=[watch.id for watch in named] if named else None))
+            with on_interrupt(run.cancel), progress_bar(run.report):
+                result = execute(run)
     # The agent may have checked some of them in an earlier run, and others along with them.
     after = watches.each(failing=True) if named is None else _named(watches, options.purls)
     failing = [watch for watch in after if watch.error and (named or watch.active)]

@@ -32,7 +32,7 @@ class Worker(Command):
         problems.raise_any()
         if not settings.queue:
             raise ConfigError({"": "Name the queue, as in --queue redis://localhost:6379."})
-        from loops_agent.watches.queue.worker import Station
+        from loops_agent.watches.queue.worker import QueueWorker
 
-        Station(settings, home).work()
+        QueueWorker(settings, home).work()
         return 0

@@ -1,12 +1,13 @@
 """What a configuration consists of. Sources, targets and kinds of job subclass these and register by entry point.
 
-Modules that define settings stay light: their methods import the working code when it is needed.
+Modules that define settings stay light: their methods import the working code when it is needed. A *run* that they are
+given is a `run.context.Context`, and for `Job.perform` a `run.run.Run`; this layer only passes it on.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from loops_agent.config.conditions import Conditions
 from loops_agent.config.schedule import limit, parse_schedule, zone
@@ -14,12 +15,18 @@ from loops_agent.config.settings import Settings, about
 from loops_agent.errors import AgentError, ConfigError
 from loops_agent.home import Home
 
-if TYPE_CHECKING:
-    from loops_agent.config.secrets import Secrets
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Crawler, Transporter
-
 S = TypeVar("S", bound=Settings)
+
+
+class Requirements(NamedTuple):
+    """What a job and its target ask of the source."""
+
+    takes: frozenset[str] = frozenset({"documents"})
+    deletes: bool = False  # so the crawler must tell what has vanished
+    metadata: bool = True
+    served_folder: str | None = None  # files are made known where they lie, and only those in here
+    barred: Sequence[str] = ()  # what the target keeps in that folder
+    follows_links: bool = False  # the source does, so the target must when it reads files in place
 
 
 class Source(Settings, kw_only=True, frozen=True):
@@ -33,7 +40,7 @@ class Source(Settings, kw_only=True, frozen=True):
         """The left side of “Documents → office”."""
         return self.label
 
-    def crawler(self, run: "Run") -> "Crawler":
+    def crawler(self, run: Any) -> Any:
         raise NotImplementedError
 
     def roots(self, home: Home) -> list[str]:
@@ -41,7 +48,7 @@ class Source(Settings, kw_only=True, frozen=True):
         return []
 
     def watch(
-        self, home: Home, secrets: "Secrets", changed: Callable[[Iterable[str] | None], None]
+        self, home: Home, secrets: Any, changed: Callable[[Iterable[str] | None], None]
     ) -> Callable[[], None] | None:
         """Start calling *changed*, from any thread, with hints for the crawler or with `None` for “look at all”.
 
@@ -64,13 +71,16 @@ class Target(Settings, kw_only=True, frozen=True):
     def can_delete(self) -> bool:
         return True
 
+    def requirements(self, home: Home) -> Requirements:
+        return Requirements(self.takes)
+
     def check_against(self, config: "Config") -> None:
         """Raise `ConfigError`, with keys relative to this target, if it does not fit the rest of *config*."""
 
-    def transporter(self, run: "Run") -> "Transporter":
+    def transporter(self, run: Any) -> Any:
         raise NotImplementedError
 
-    def test(self, run: "Run") -> str:
+    def test(self, run: Any) -> str:
         """Try the target out and say what was found, or raise `AgentError` with the cause. Blocks."""
         raise AgentError("This kind of target has no connection test.")
 
@@ -125,14 +135,14 @@ class Job(Settings, kw_only=True, frozen=True):
         """The source whose changes start it."""
         return None
 
-    def delivers_owed(self) -> bool:
-        """Whether a run with `Options.owed_only` should make up for what an earlier one left pending."""
+    def delivers_pending(self) -> bool:
+        """Whether a run with `Options.pending_only` should make up for what an earlier one left pending."""
         return False
 
     def check_against(self, config: "Config") -> None:
         """Raise `ConfigError`, with keys relative to this job, if it does not fit the rest of *config*."""
 
-    def perform(self, run: "Run") -> None:
+    def perform(self, run: Any) -> None:
         """Do the work, on the thread of the run. Raise `AgentError` to fail."""
         raise NotImplementedError
 
@@ -147,6 +157,12 @@ class SourceJob(TargetJob, kw_only=True, frozen=True):
 
     def watched(self) -> Source | None:
         return self.source if self.watch else None
+
+    def requirements(self, config: "Config", home: Home) -> Requirements:
+        target = config.targets.get(self.target)
+        own = target.requirements(home) if target else Requirements()
+        deletes = own.deletes or getattr(self, "delete", False)
+        return own._replace(deletes=deletes, follows_links=getattr(self.source, "follow_symlinks", False))
 
     def summary(self) -> str:
         return f"{self.source.summary()} → {self.target}"

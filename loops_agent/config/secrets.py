@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from loops_agent.home import Home
 from loops_agent.text import conceal
 
 COMMAND_TIMEOUT = 60
+Fetch = Callable[[Settings, str], str | None]  # like `Secrets.get`
 Stored = dict[str, str | dict[str, str]]  # an empty text: this owner has none, and is not to get another's
 _OWNER = re.compile(r"^(jobs|targets|settings)/[^:]*: ")
 

@@ -9,9 +9,8 @@ import msgspec
 
 if TYPE_CHECKING:
     from loops_agent.home import Home
-    from loops_agent.run.context import Run
 
-Suggest = Callable[["Run", Any], list[str]]
+Suggest = Callable[[Any, Any], list[str]]
 Widget = Literal["folder", "file", "target", "job", "schedule", "secret"]
 
 

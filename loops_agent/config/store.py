@@ -168,7 +168,7 @@ class LiveConfig:
     """The last good configuration of a running agent."""
 
     def __init__(self, home: Home) -> None:
-        self._home = home
+        self.home = home
         self._text = read_text(home)
         self.tables = read_tables(self._text)
         self.current = _in_force(self.tables, home)
@@ -181,10 +181,10 @@ class LiveConfig:
         with self._refreshing:
             before = (self.revision, str(self.error))
             try:
-                text = read_text(self._home)
+                text = read_text(self.home)
                 if text != self._text or self.error:
                     tables = read_tables(text)
-                    self.current = _in_force(tables, self._home)
+                    self.current = _in_force(tables, self.home)
                     self._text, self.tables, self.revision, self.error = text, tables, revision(text), None
             except ConfigError as error:
                 self.error = error

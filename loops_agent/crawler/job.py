@@ -7,7 +7,7 @@ from loops_agent.config.settings import about
 from loops_agent.errors import ConfigError
 
 if TYPE_CHECKING:
-    from loops_agent.run.context import Run
+    from loops_agent.run.run import Run
 
 
 class CrawlJob(SourceJob, kw_only=True, frozen=True):
@@ -30,12 +30,12 @@ class CrawlJob(SourceJob, kw_only=True, frozen=True):
         if self.delete and not config.targets[self.target].can_delete():
             raise ConfigError({"delete": f"Nothing can be deleted at the target “{self.target}”."})
 
-    def delivers_owed(self) -> bool:
+    def delivers_pending(self) -> bool:
         return self.transfer == "now"
 
     def perform(self, run: "Run") -> None:
-        owed_only = run.options.owed_only
-        self.move(run, crawl=not owed_only, send=owed_only or run.options.dry_run or self.transfer == "now")
+        pending_only = run.options.pending_only
+        self.move(run, crawl=not pending_only, send=pending_only or run.options.dry_run or self.transfer == "now")
 
     def move(self, run: "Run", *, crawl: bool, send: bool) -> None:
         from loops_agent.run.pipeline import move

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 _MEMO = "mounts"
 
@@ -24,7 +24,7 @@ def missing_disk(folder: str) -> str:
 class Mounts:
     """A run with `verify` forgets the missing ones. The deletion guard still judges what was on each by itself."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Context) -> None:
         self._ledger = run.ledger
         self.known: set[str] = set(json.loads(run.ledger.memo(_MEMO) or "[]"))
         self._expected = set(filter(is_mounted, self.known)) if run.options.verify else set(self.known)

@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred
 
 from loops_agent.config.model import Source
 from loops_agent.items import Listing, Skipped
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.workers import RunService
 
 PREVIEW_SECONDS = 3

@@ -8,7 +8,7 @@ from contextlib import suppress
 from loops_agent import registry
 from loops_agent.home import Home
 from loops_agent.loader.sets import PackageSet, Switch
-from loops_agent.loader.usage import excuses
+from loops_agent.loader.usage import missing_parts
 
 used: list[PackageSet] = []  # by this process, the latest last; modules may yet be imported from each
 
@@ -16,9 +16,9 @@ used: list[PackageSet] = []  # by this process, the latest last; modules may yet
 def choose(home: Home, patient: bool = False) -> PackageSet:
     """The set in force, after the trial of one that waits for it. Only the *patient* wait for running jobs to end."""
     if Switch.of(home).pending is not None:
-        from loops_agent.loader.trial import settle
+        from loops_agent.loader.trial import confirm_or_roll_back
 
-        settle(home, patient)
+        confirm_or_roll_back(home, patient)
     return PackageSet(home, Switch.of(home).current)
 
 
@@ -41,4 +41,4 @@ def use_plugins(home_path: str, name: str) -> None:
     used.append(chosen)
     if name:
         sys.path.append(str(chosen.lib))
-    registry.refresh(lambda: excuses(chosen))
+    registry.refresh(lambda: missing_parts(chosen))

@@ -10,12 +10,12 @@ from loops_agent.errors import AgentError
 from loops_agent.home import Home
 from loops_agent.loader import boot, trial
 from loops_agent.loader.packages import Inventory, Package, Packages
-from loops_agent.loader.prepare import prepare, workshop
+from loops_agent.loader.prepare import prepare, scratch_folder
+from loops_agent.loader.requirements import AGENT, parse_requirement
 from loops_agent.loader.sets import PackageSet, Switch
 from loops_agent.loader.settings import SoftwareJob
 from loops_agent.loader.usage import jobs_using
-from loops_agent.loader.wishes import AGENT, parse_wish
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.state.history import Change
 
 AT_START = ("services.", "pages.")  # parts that the agent takes up as it starts
@@ -50,7 +50,7 @@ def differences(before: Inventory, after: Inventory) -> list[Difference]:
 
 
 def perform(run: Run, job: SoftwareJob) -> None:
-    with workshop(run) as work:
+    with scratch_folder(run) as work:
         try:
             _change(run, job, work)
         finally:
@@ -65,7 +65,9 @@ def _change(run: Run, job: SoftwareJob, work: Path) -> None:
     after = Inventory(new, before.base)
     changes = differences(before, after)
     changed = {difference.name for difference in changes}
-    named = {parse_wish(text).name for text in job.packages} or (old.wanted.keys() if job.command == "update" else ())
+    named = {parse_requirement(text).name for text in job.packages} or (
+        old.wanted.keys() if job.command == "update" else ()
+    )
     run.result.unchanged = len(set(named) - changed)
     if not changes and (new.wanted, new.fits_python) == (old.wanted, old.fits_python):
         return

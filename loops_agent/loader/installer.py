@@ -14,8 +14,8 @@ from loops_agent.errors import AgentError
 from loops_agent.loader import sources
 from loops_agent.loader.child import run_child
 from loops_agent.loader.packages import Packages, packages_in
-from loops_agent.loader.wishes import Wish
-from loops_agent.run.context import Run
+from loops_agent.loader.requirements import Wanted
+from loops_agent.run.run import Run
 
 MAX_SECONDS = 3600
 _STAND_IN = "STAND-IN"
@@ -50,17 +50,19 @@ class Installer:
         return sources.options(self._run)
 
     def install(
-        self, folder: Path, wishes: Collection[Wish], upgrade: Iterable[str], present: Packages, fixed: Packages
+        self, folder: Path, requirements: Collection[Wanted], upgrade: Iterable[str], present: Packages, fixed: Packages
     ) -> None:
-        """Meet *wishes*, changing as little as possible but for *upgrade*. The *fixed* packages keep their versions."""
+        """Meet *requirements*, changing little but for *upgrade*. The *fixed* packages keep their versions."""
         # What is installed has no hash any more, so it is fetched again.
-        options = [f"--reinstall-package={wish.name}" for wish in wishes if wish.hashes]
-        self._resolve(folder, wishes, upgrade, present, fixed, "--compile-bytecode", *options)
+        options = [f"--reinstall-package={requirement.name}" for requirement in requirements if requirement.hashes]
+        self._resolve(folder, requirements, upgrade, present, fixed, "--compile-bytecode", *options)
 
-    def newest(self, wishes: Collection[Wish], present: Packages, fixed: Packages) -> dict[str, str]:
-        """The versions that updating *wishes* would bring, without fetching them."""
+    def newest(self, requirements: Collection[Wanted], present: Packages, fixed: Packages) -> dict[str, str]:
+        """The versions that updating *requirements* would bring, without fetching them."""
         folder = self._work / "plan"
-        lines = self._resolve(folder, wishes, [wish.name for wish in wishes], present, fixed, "--dry-run")
+        lines = self._resolve(
+            folder, requirements, [requirement.name for requirement in requirements], present, fixed, "--dry-run"
+        )
         return {match[1]: match[2] for line in lines if (match := re.fullmatch(r" \+ (\S+)==(\S+)", line))}
 
     def uninstall(self, folder: Path, names: Collection[str]) -> None:
@@ -70,13 +72,13 @@ class Installer:
     def _resolve(
         self,
         folder: Path,
-        wishes: Collection[Wish],
+        requirements: Collection[Wanted],
         upgrade: Iterable[str],
         present: Packages,
         fixed: Packages,
         *options: str,
     ) -> list[str]:
-        wanted = self._file("wanted.txt", [wish.line() for wish in wishes])
+        wanted = self._file("wanted.txt", [requirement.line() for requirement in requirements])
         pins = self._file("fixed.txt", [f"{name}=={package.version}" for name, package in fixed.items()])
         options += ("--no-build", "--link-mode=copy", "--requirements", wanted, *self._sources)
         options += ("--constraints", pins) if fixed else ()

@@ -8,9 +8,9 @@ import msgspec
 from loops_agent import __version__, registry
 from loops_agent.home import Home
 from loops_agent.loader.packages import Package, packages_in
+from loops_agent.loader.requirements import AGENT
 from loops_agent.loader.sets import PackageSet, Switch
 from loops_agent.loader.usage import jobs_using
-from loops_agent.loader.wishes import AGENT
 
 
 class Installed(msgspec.Struct):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
+from loops_agent.loader.requirements import normal
 from loops_agent.loader.sets import PackageSet, base_path
-from loops_agent.loader.wishes import normal
 
 
 class Package(NamedTuple):

@@ -15,9 +15,9 @@ from loops_agent.errors import AgentError, cause
 from loops_agent.home import Home
 from loops_agent.loader import boot
 from loops_agent.loader.packages import packages_in
+from loops_agent.loader.requirements import AGENT
 from loops_agent.loader.sets import PackageSet
 from loops_agent.loader.trial import ANSWER
-from loops_agent.loader.wishes import AGENT
 
 _MODELS = {"crawlers": Source, "transporters": Target, "jobs": Job, "gates": Settings, "sections": Settings}
 

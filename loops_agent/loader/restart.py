@@ -3,7 +3,6 @@
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
@@ -12,9 +11,7 @@ from loops_agent.errors import AgentError
 from loops_agent.home import Home
 from loops_agent.loader.launch import Launch, restart_mark
 from loops_agent.loader.sets import PackageSet, Switch
-
-if TYPE_CHECKING:
-    from loops_agent.agent import Agent
+from loops_agent.scheduler.service import ScheduledHost
 
 GRACE_SECONDS = 1  # for those who watch a run to fetch its result
 _SOON = "The agent restarts as soon as the running jobs have ended, to use the new software."
@@ -23,7 +20,7 @@ _SOON = "The agent restarts as soon as the running jobs have ended, to use the n
 class Restart:
     """*busy* tells of work that the scheduler does not know."""
 
-    def __init__(self, agent: "Agent", busy: Callable[[], bool]) -> None:
+    def __init__(self, agent: ScheduledHost, busy: Callable[[], bool]) -> None:
         self._agent, self._busy = agent, busy
         self._requested = False
         self.launch: Launch | None = None  # known if twistd runs the agent
@@ -33,13 +30,13 @@ class Restart:
         if self.launch and not self._requested:
             self._requested = True
             restarted = Deferred.fromCoroutine(self._restart(self.launch))
-            restarted.addErrback(lambda failure: self._agent.logger.log.failure("The restart failed", failure))
+            restarted.addErrback(lambda failure: self._agent.log.failure("The restart failed", failure))
 
     async def _restart(self, launch: Launch) -> None:
         agent = self._agent
         while agent.running:
             self.imminent, release = True, agent.scheduler.hold()
-            agent.notices.append(_SOON)
+            agent.notices.set("restart", _SOON)
             await agent.scheduler.when_idle()
             await self._until(lambda: not self._busy())
             await deferLater(agent.reactor, GRACE_SECONDS)
@@ -50,12 +47,9 @@ class Restart:
             if not obstacle:
                 return self._replace(launch)
             self.imminent = False
-            agent.notices.remove(_SOON)
             release()
-            agent.notices.append(notice := f"The restart waits until this is mended. {obstacle}")
-            agent.logger.log.warn("{notice}", notice=notice)
+            agent.notices.set("restart", f"The restart waits until this is mended. {obstacle}")
             await self._until(lambda: self._revision() != revision)  # noqa: B023
-            agent.notices.remove(notice)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while self._agent.running and not condition():
@@ -67,7 +61,7 @@ class Restart:
 
     def _replace(self, launch: Launch) -> None:
         reactor, mark = self._agent.reactor, restart_mark(launch.home)
-        self._agent.logger.log.info("Restarting to use the new software.")
+        self._agent.log.info("Restarting to use the new software.")
         with suppress(OSError):  # a full disk
             mark.touch()
         told_to_stop: list[object] = []

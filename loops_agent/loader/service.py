@@ -2,8 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredLock
 
@@ -13,12 +12,10 @@ from loops_agent.loader.launch import restart_mark
 from loops_agent.loader.restart import Restart
 from loops_agent.loader.sets import PackageSet, Switch
 from loops_agent.loader.settings import Command, SoftwareJob
-from loops_agent.run.context import Observer, Options, Run
+from loops_agent.run.run import Observer, Options, Run
+from loops_agent.scheduler.service import ScheduledHost
 from loops_agent.state.history import Event, Result
 from loops_agent.workers import RunService
-
-if TYPE_CHECKING:
-    from loops_agent.agent import Agent
 
 BY_HAND = "(software)"  # the name of runs that are no job of `agent.toml`, where no name can look like this
 SHOWN_EVENTS = 500
@@ -40,7 +37,7 @@ class LoaderService(RunService):
 
     name = "loader"
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: ScheduledHost) -> None:
         super().__init__(agent.reactor)
         self._agent = agent
         self._taking_up = DeferredLock()
@@ -81,7 +78,7 @@ class LoaderService(RunService):
             self.available, self.checked = found, self._reactor.seconds()
             return found
 
-        return self.ask(Run(self._agent.home, self._agent.config, BY_HAND), updates).addCallback(keep)
+        return self.ask(self._agent.new_run(BY_HAND), updates).addCallback(keep)
 
     def cancel(self) -> None:
         """Stop all that it is doing. What has not been switched to is thrown away."""
@@ -93,15 +90,14 @@ class LoaderService(RunService):
         job.check()
         if self.restart.imminent:
             raise AgentError("The agent is about to restart. Try again when it is back.")
-        run = self._agent.new_run(BY_HAND, options)
-        run.config = replace(run.config, jobs=run.config.jobs | {BY_HAND: job})
+        run = self._agent.new_run(BY_HAND, options, job)
         self._agent.scheduler.lately.append(run.result)  # so that its number is known at once
         return run
 
     def perform(self, run: Run, work: Callable[[Run], None] | None = None) -> Deferred[Result]:
         def take_up(outcome: Any) -> Deferred[Result]:
             taken = self._taking_up.run(self._take_up)
-            taken.addErrback(lambda failure: self._agent.logger.log.failure("New software is not in force", failure))
+            taken.addErrback(lambda failure: self._agent.log.failure("New software is not in force", failure))
             return taken.addCallback(lambda _: outcome)
 
         self.output = Output(run)
@@ -116,11 +112,11 @@ class LoaderService(RunService):
 
     def _report_failure(self) -> None:
         """As a failed run, so that the log and the notifications have it."""
-        from loops_agent.loader.trial import own_up
+        from loops_agent.loader.trial import report_failure
 
         def work(run: Run) -> None:
-            if failure := own_up(run.home):
-                self._reactor.callFromThread(self._agent.notices.append, failure)
+            if failure := report_failure(run.home):
+                self._reactor.callFromThread(self._agent.notices.set, "update", failure)
                 raise AgentError(failure)
 
         self.perform(self.new_run(SoftwareJob(command="rollback")), work)

@@ -1,16 +1,14 @@
 """`[software]` and `kind = "software"`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from loops_agent.config.model import Job
 from loops_agent.config.settings import about
 from loops_agent.errors import ConfigError
-from loops_agent.loader.wishes import AGENT, parse_wish
+from loops_agent.loader.requirements import AGENT, parse_requirement
 from loops_agent.net.settings import Connection, check_url, is_loopback
-
-if TYPE_CHECKING:
-    from loops_agent.run.context import Run
+from loops_agent.registry import resolve
 
 Command = Literal["install", "update", "remove", "rollback"]
 
@@ -78,8 +76,8 @@ class SoftwareJob(Job, kw_only=True, frozen=True):
             raise ConfigError({"packages": str(error)}) from None
 
     def _check_packages(self) -> None:
-        wishes = [parse_wish(text) for text in self.packages]
-        names = [wish.name for wish in wishes]
+        requirements = [parse_requirement(text) for text in self.packages]
+        names = [requirement.name for requirement in requirements]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"{twice} is named twice.")
         if not names and self.command in ("install", "remove"):
@@ -88,19 +86,17 @@ class SoftwareJob(Job, kw_only=True, frozen=True):
             raise ValueError("A rollback undoes the whole last change, so it takes no packages.")
         if AGENT in names and self.command != "update":
             raise ValueError(f"{AGENT} is the agent itself, which can only be updated.")
-        if self.command == "remove" and any(wish.versions or wish.extras for wish in wishes):
+        if self.command == "remove" and any(requirement.versions or requirement.extras for requirement in requirements):
             raise ValueError("To remove a package, give its name alone.")
 
     def summary(self) -> str:
         if self.command == "rollback":
             return "Undo the last change of software"
-        names = ", ".join(parse_wish(text).name for text in self.packages)
+        names = ", ".join(parse_requirement(text).name for text in self.packages)
         return f"{self.command.capitalize()} {names or 'all plug-ins'}"
 
     def links(self, name: str) -> dict[str, str]:
         return {"Software": "/software"}
 
-    def perform(self, run: "Run") -> None:
-        from loops_agent.loader.change import perform
-
-        perform(run, self)
+    def perform(self, run: Any) -> None:
+        resolve("loader.change:perform")(run, self)

@@ -10,7 +10,7 @@ import pycurl
 from loops_agent.errors import AgentError
 from loops_agent.loader.settings import SoftwareSettings
 from loops_agent.net import curl
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 
 _LOOPBACK = "localhost,127.0.0.0/8,::1"
 _NOWHERE = "http://127.0.0.1:0"

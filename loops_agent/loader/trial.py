@@ -51,7 +51,7 @@ def start_problem(chosen: PackageSet, home: Home, check: Callable[[], object] = 
         return str(error)
 
 
-def settle(home: Home, patient: bool) -> None:
+def confirm_or_roll_back(home: Home, patient: bool) -> None:
     """Put the pending set in force, or drop it. It stays pending while the agent runs; the *patient* wait for jobs."""
     kept = home.plugins / "before-trial"
     while (kept.exists() or not _agent_runs(home)) and Switch.of(home).pending is not None:
@@ -142,7 +142,7 @@ def _put_back(home: Home, kept: Path, config_too: bool) -> None:
         shutil.rmtree(done)
 
 
-def own_up(home: Home) -> str:
+def report_failure(home: Home) -> str:
     """Why the last pending set was dropped, once. The run that prepared it no longer counts as a success."""
     from loops_agent.state.database import connect
     from loops_agent.state.history import Event, History

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from loops_agent.errors import AgentError
+from loops_agent.loader.requirements import parse_requirement
 from loops_agent.loader.sets import PackageSet, Switch
-from loops_agent.loader.wishes import parse_wish
 
 
 def _table(value: Any) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def jobs_using(parts: Iterable[str], tables: dict[str, Any]) -> list[str]:
     return [name for name, job in _jobs(tables).items() if _parts_of(job, tables) & sought]
 
 
-def excuses(chosen: PackageSet) -> dict[str, str]:
+def missing_parts(chosen: PackageSet) -> dict[str, str]:
     """For parts that are in use, why they may be missing without being a typing error."""
     try:
         stat = chosen.home.config.stat()
@@ -71,6 +71,6 @@ def _installer_still_to_run(chosen: PackageSet, tables: dict[str, Any]) -> str |
     for name, job in _jobs(tables).items():
         if (_word(job.get("kind")), _word(job.get("command", "install"))) == ("software", "install"):
             with suppress(ValueError):
-                if any(parse_wish(_word(text)).name not in chosen.wanted for text in _list(job.get("packages"))):
+                if any(parse_requirement(_word(text)).name not in chosen.wanted for text in _list(job.get("packages"))):
                     return name
     return None

@@ -9,9 +9,9 @@ from loops_agent.config import units
 from loops_agent.config.model import Config
 from loops_agent.errors import TargetUnavailable
 from loops_agent.logger.settings import NotificationSettings, Occasion
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.state.database import Schema, migrate, transaction
-from loops_agent.state.jobs import job_id
+from loops_agent.state.jobs import job_id, job_names
 
 MAX_NEWS = 200  # lines of one message
 MAX_WAITING = 1000  # messages
@@ -84,14 +84,14 @@ class Incidents:
                     what = "needs attention" if trouble == "partial" else "has failed"
                     self._tell("failure", run.name, what, run.result.message, now, run.result.id)
                     self._db.execute("UPDATE health SET trouble = ? WHERE job = ?", (trouble, number))
-            self.settle(run, now)
+            self.close_if_over(run, now)
 
-    def settle(self, run: Run, now: float) -> None:
+    def close_if_over(self, run: Run, now: float) -> None:
         """Close the job's incident, if *run* proves that it is over."""
         if run.result.status not in ("ok", "partial") or trouble_of(run):
             return
         number, _, before, stale = self._health(run.name, now)
-        is_whole = not run.options.owed_only and run.options.hints is None
+        is_whole = not run.options.pending_only and run.options.hints is None
         if is_whole or before in (None, "target"):
             if before or stale:
                 self._tell("recovery", run.name, "works again", run.result.counts(), now, run.result.id)
@@ -106,11 +106,12 @@ class Incidents:
                     self._tell("stale", job, f"has not succeeded for {limit}", "", now)
                     self._db.execute("UPDATE health SET stale = 1 WHERE job = ?", (number,))
 
-    def ailing(self) -> set[str]:
+    def open_jobs(self) -> set[str]:
         """The jobs with an open incident, and the agent's own runs, such as `[watch]`, that have one."""
-        query = "SELECT name FROM health JOIN jobs ON id = job WHERE trouble IS NOT NULL OR stale"
+        names, query = job_names(self._db), "SELECT job FROM health WHERE trouble IS NOT NULL OR stale"
+        troubled = [names.get(job, "") for (job,) in self._db.execute(query)]
         jobs = {*self._config.jobs, *self._config.disabled}
-        return {name for (name,) in self._db.execute(query) if name in jobs or name.startswith("[")}
+        return {name for name in troubled if name in jobs or name.startswith("[")}
 
     def waiting(self, channel: str) -> list[tuple[int, Message]]:
         rows = self._db.execute("SELECT id, message FROM outbox WHERE channel = ? ORDER BY id", (channel,))

@@ -7,9 +7,9 @@ import msgspec
 
 from loops_agent.home import Home
 from loops_agent.logger.lines import LEVELS, Line
-from loops_agent.logger.outlet import Outlet
+from loops_agent.logger.log_writer import LogWriter
 from loops_agent.logger.settings import Destination
-from loops_agent.run.context import Observer, Run
+from loops_agent.run.run import Observer, Run
 from loops_agent.state.history import Changed, Event, Level
 from loops_agent.text import safe
 
@@ -19,34 +19,34 @@ _VIEWED = Destination(format="json", path="logs/recent.jsonl", max_size="1 MB", 
 class Logbook:
     def __init__(self, home: Home, destinations: list[Destination]) -> None:
         self._home = home
-        self._outlets: dict[Destination, Outlet] = {}
+        self._writers: dict[Destination, LogWriter] = {}
         self.configure(destinations)
 
     def configure(self, destinations: list[Destination]) -> None:
-        old = self._outlets
-        self._outlets = {each: old.get(each) or Outlet(each, self._home) for each in {_VIEWED, *destinations}}
-        for destination in old.keys() - self._outlets.keys():
+        old = self._writers
+        self._writers = {each: old.get(each) or LogWriter(each, self._home) for each in {_VIEWED, *destinations}}
+        for destination in old.keys() - self._writers.keys():
             old[destination].close()
 
     def wants(self, level: Level) -> bool:
-        return any(LEVELS.index(level) >= LEVELS.index(destination.level) for destination in self._outlets)
+        return any(LEVELS.index(level) >= LEVELS.index(destination.level) for destination in self._writers)
 
     def write(self, line: Line) -> None:
-        for destination, outlet in self._outlets.items():
+        for destination, writer in self._writers.items():
             if LEVELS.index(line.level) >= LEVELS.index(destination.level):
-                outlet.write(line)
+                writer.write(line)
 
     def problems(self) -> list[str]:
         return [
-            f"The log cannot be written to {each.path if each.to == 'file' else each.to}: {outlet.problem}."
-            for each, outlet in self._outlets.items()
-            if outlet.problem
+            f"The log cannot be written to {each.path if each.to == 'file' else each.to}: {writer.problem}."
+            for each, writer in self._writers.items()
+            if writer.problem
         ]
 
     def close(self) -> None:
-        outlets, self._outlets = self._outlets, {}
-        for outlet in outlets.values():
-            outlet.close(0.5)
+        writers, self._writers = self._writers, {}
+        for writer in writers.values():
+            writer.close(0.5)
 
     def recent(self, limit: int, level: Level, text: str) -> list[Line]:
         """The newest first, of at least *level*, that hold *text* in any letter case. Blocks."""

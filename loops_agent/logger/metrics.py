@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, cast
 
-from loops_agent.run.context import Observer, Run
+from loops_agent.run.run import Observer, Run
 from loops_agent.state.history import History
 from loops_agent.state.overview import JobOverview
 
@@ -57,7 +57,7 @@ def _gauges(history: History, jobs: list[JobOverview]) -> Iterator[object]:
     ran = [(job.name, job.last) for job in jobs if job.last]
     gauges: list[tuple[str, str, dict[str, float | None]]] = [
         ("running", "1 while the job runs.", {job.name: job.state == "running" for job in jobs}),
-        ("pending_items", "Items that are still owed.", {job.name: job.pending for job in jobs}),
+        ("pending_items", "Items that are still pending.", {job.name: job.pending for job in jobs}),
         ("held_deletions", "Deletions that wait for confirmation.", {job.name: job.held for job in jobs}),
         ("last_run_ok", "1 if the last run was a success.", {name: last.status == "ok" for name, last in ran}),
         (

@@ -11,7 +11,7 @@ from loops_agent.errors import AgentError
 from loops_agent.home import Home
 from loops_agent.logger.incidents import Incidents, Message, trouble_of
 from loops_agent.logger.settings import NotificationSettings
-from loops_agent.run.context import Observer, Run
+from loops_agent.run.run import Observer, Run
 from loops_agent.state.database import connect
 from loops_agent.state.schema import LEDGER
 from loops_agent.text import safe
@@ -38,15 +38,15 @@ class Notifier(Observer):
                 incidents = Incidents(run.db, run.config)
                 incidents.record(run, now)
                 if self._spare:
-                    Incidents(self._spare, run.config).settle(run, now)
+                    Incidents(self._spare, run.config).close_if_over(run, now)
             except _STATE_ERRORS:
                 self._spare = self._spare or connect(":memory:", LEDGER)
                 incidents = Incidents(self._spare, run.config)
                 incidents.record(run, now)
             if settings.ping.url and run.result.status not in ("postponed", "cancelled"):
                 job = run.name if "{job}" in settings.ping.url else ""  # else one check stands for all jobs
-                ailing = incidents.ailing()
-                self._pings[job] = not (trouble_of(run) or (job in ailing if job else ailing))
+                open_jobs = incidents.open_jobs()
+                self._pings[job] = not (trouble_of(run) or (job in open_jobs if job else open_jobs))
         self._wake()
 
     def deliver(self, config: Config, repeating: list[str]) -> None:

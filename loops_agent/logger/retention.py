@@ -6,7 +6,7 @@ from contextlib import suppress
 from loops_agent.config import units
 from loops_agent.errors import AgentError
 from loops_agent.logger.settings import LoggingSettings
-from loops_agent.run.context import Observer, Run
+from loops_agent.run.run import Observer, Run
 from loops_agent.state.history import History
 
 UNEVENTFUL_RUNS = 200  # of each job

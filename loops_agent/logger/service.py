@@ -1,25 +1,25 @@
 """The logger service."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall
 from twisted.logger import Logger, LogLevel, eventAsText, globalLogPublisher
 
+from loops_agent.host import Host
 from loops_agent.logger.lines import Line
 from loops_agent.logger.logbook import Logbook, RunLog
 from loops_agent.logger.metrics import Metrics
 from loops_agent.logger.notifier import Notifier
 from loops_agent.logger.retention import Retention
 from loops_agent.logger.settings import LoggingSettings
-from loops_agent.run.context import Observer
+from loops_agent.run.run import Observer
 from loops_agent.state.history import Level
+from loops_agent.state.overview import JobOverview
 from loops_agent.text import safe
 from loops_agent.workers import in_background
-
-if TYPE_CHECKING:
-    from loops_agent.agent import Agent
 
 DELIVER_SECONDS = 60
 
@@ -29,8 +29,8 @@ class LoggerService(Service):
 
     name = "logger"
 
-    def __init__(self, agent: "Agent") -> None:
-        self._agent = agent
+    def __init__(self, agent: Host, overview: Callable[[], Coroutine[Any, Any, list[JobOverview]]]) -> None:
+        self._agent, self._overview = agent, overview
         self._logbook: Logbook | None = None  # its threads would not survive twistd's fork
         self._notifier = Notifier(
             agent.home, lambda: agent.reactor.callFromThread(self._deliver), agent.reactor.seconds
@@ -45,6 +45,7 @@ class LoggerService(Service):
         self._timer = LoopingCall(self._deliver)
         self._timer.clock = agent.reactor
         agent.config_listeners.append(self._configure)
+        agent.notices.include(self._problems)
 
     def startService(self) -> None:
         super().startService()  # type: ignore[no-untyped-call]
@@ -67,8 +68,7 @@ class LoggerService(Service):
         """The newest lines first, of at least *level*, that hold *text*."""
         return self._agent.in_thread(lambda: self._logbook.recent(limit, level, text) if self._logbook else [])
 
-    def problems(self) -> list[str]:
-        """Which destinations and channels do not work at present."""
+    def _problems(self) -> list[str]:
         return [*(self._logbook.problems() if self._logbook else ()), *self._notifier.problems.values()]
 
     def test_notifications(self) -> Deferred[str]:
@@ -78,7 +78,7 @@ class LoggerService(Service):
 
     def metrics(self) -> Deferred[bytes]:
         """In Prometheus's text format."""
-        jobs = Deferred.fromCoroutine(self._agent.overview())
+        jobs = Deferred.fromCoroutine(self._overview())
         return jobs.addCallback(lambda jobs: self._agent.query(lambda db: self._metrics.render(db, jobs)))
 
     def _configure(self) -> None:

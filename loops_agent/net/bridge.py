@@ -1,7 +1,7 @@
 """Lets the blocking code of a run use treq, with or without a running agent.
 
-The coroutines run on a reactor of their own, on a thread of its own. The process's global reactor is never touched,
-so this works alike in the agent, in a plain script and in a queue worker, any number of times.
+A process runs one reactor for that: the agent's, or else one that is started on a thread when it is first needed. The
+latter is not installed as the global one, which a program that uses this library may want to run itself.
 """
 
 import os
@@ -11,36 +11,46 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent import futures
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
+from twisted.python import threadable
 
 T = TypeVar("T")
 _starting = threading.Lock()
+_adopted: list[Any] = []
+_started: dict[int, Any] = {}  # by process, as a thread does not survive a fork
 
 
-@cache
-def _reactor_of(process: int) -> Any:
-    """Threads do not survive a fork, so each process has its own."""
-    made: Any
-    if hasattr(select, "epoll"):
-        from twisted.internet.epollreactor import EPollReactor
-
-        made = EPollReactor()
-    else:
-        from twisted.internet.selectreactor import SelectReactor
-
-        made = SelectReactor()
-    made.seconds = time.monotonic  # its timers must not depend on a clock that can be set
-    made._registerAsIOThread = False
-    threading.Thread(target=made.run, args=(False,), name="network", daemon=True).start()
-    return made
+def adopt(own: Any) -> Callable[[], None]:
+    """Use the reactor that the program runs, until what this returns is called."""
+    _adopted.append(own)
+    return lambda: _adopted.remove(own)
 
 
 def reactor() -> Any:
     with _starting:
-        return _reactor_of(os.getpid())
+        if not _adopted and os.getpid() not in _started:
+            _started[os.getpid()] = _start()
+        return _adopted[-1] if _adopted else _started[os.getpid()]
+
+
+def _start() -> Any:
+    base: Any
+    if hasattr(select, "epoll"):
+        from twisted.internet.epollreactor import EPollReactor as base
+    else:
+        from twisted.internet.selectreactor import SelectReactor as base
+
+    class Monotonic(base):  # type: ignore[misc]
+        seconds = staticmethod(time.monotonic)
+
+    made, running, io_thread = Monotonic(), threading.Event(), threadable.ioThread
+    made.callLater(0, running.set)
+    threading.Thread(target=made.run, args=(False,), name="reactor", daemon=True).start()
+    running.wait()
+    threadable.ioThread = io_thread  # that of the global reactor, if any
+    return made
 
 
 def submit(work: Coroutine[Any, Any, T]) -> futures.Future[T]:
@@ -48,13 +58,13 @@ def submit(work: Coroutine[Any, Any, T]) -> futures.Future[T]:
     future: futures.Future[T] = futures.Future()
     network = reactor()
 
-    def settle(how: Callable[[Any], None], outcome: Any) -> None:
+    def resolve(how: Callable[[Any], None], outcome: Any) -> None:
         with suppress(futures.InvalidStateError):
             how(outcome)
 
     def start() -> None:
         running: Deferred[Any] = Deferred.fromCoroutine(work)
-        running.addCallbacks(lambda v: settle(future.set_result, v), lambda f: settle(future.set_exception, f.value))
+        running.addCallbacks(lambda v: resolve(future.set_result, v), lambda f: resolve(future.set_exception, f.value))
         future.add_done_callback(lambda _: future.cancelled() and network.callFromThread(running.cancel))
 
     network.callFromThread(start)

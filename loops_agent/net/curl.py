@@ -2,7 +2,7 @@
 
 import os
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -78,3 +78,15 @@ def is_lasting(code: int) -> bool:
 def explain(code: int, detail: str) -> str:
     words = _LASTING.get(code) or _PASSING.get(code) or "The connection failed."
     return f"{words} ({detail})" if detail else words
+
+
+@lru_cache(maxsize=4096)
+def http_date(text: str) -> int | None:
+    """Return the seconds since the epoch of a date in a header, or `None` if it is none."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        parts = parsedate_tz(text)
+        return mktime_tz(parts) if parts and 1970 <= parts[0] <= 9000 else None
+    except (ValueError, OverflowError):
+        return None

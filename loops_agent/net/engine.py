@@ -21,6 +21,7 @@ KEPT_BYTES = 2048  # of a reply's body
 POLL_SECONDS = 0.1
 GROW_AFTER = 64  # replies without push-back, before one more connection is used
 _UPLOAD_BUFFER = 512 * 1024
+_STAY_CONNECTED = (0, pycurl.E_REMOTE_FILE_NOT_FOUND, pycurl.E_REMOTE_ACCESS_DENIED, pycurl.E_QUOTE_ERROR)
 
 
 class Request(Struct, gc=False):
@@ -30,6 +31,7 @@ class Request(Struct, gc=False):
     headers: tuple[str, ...] = ()
     upload: Document | None = None  # streamed
     sink: Callable[[bytes], object] | None = None  # takes the reply's body
+    describes: bool = False  # the reply is to have `size` and `modified`
     extra: Options | None = None  # every request with these `options` must give the same keys
 
 
@@ -42,6 +44,8 @@ class Reply(Struct, gc=False):
     location: str = ""
     retry_after: int = 0
     schemes: int = 0  # of authentication, as offered by the server
+    size: int | None = None
+    modified: int | None = None
 
 
 Conversation = Generator[Request | float, Reply, T]
@@ -81,6 +85,7 @@ class _Line:
         self.sink: Callable[[bytes], object] | None = None
         self.start = b""
         self.received = 0
+        self.describes = False
 
     def write(self, data: bytes) -> int | None:
         if len(self.start) < KEPT_BYTES:
@@ -93,7 +98,10 @@ class _Line:
 
 
 class Engine(Generic[T]):
-    def __init__(self, connections: int) -> None:
+    """*delay* gives the seconds for which the server is to be left alone."""
+
+    def __init__(self, connections: int, delay: Callable[[], float]) -> None:
+        self._delay = delay
         self.moved = 0  # bytes handed to the network
         self._most = self._limit = connections
         self._calm = 0
@@ -106,14 +114,10 @@ class Engine(Generic[T]):
         self._resting: list[tuple[float, int, Conversation[T]]] = []
         self._order = itertools.count()
         self._ended: list[T] = []
-        self._closed_until = 0.0
 
-    def push_back(self, seconds: float) -> None:
-        """Start no request for *seconds*, and use fewer connections afterwards."""
-        now = time.monotonic()
-        if now >= self._closed_until:  # replies to requests that were under way together count once
-            self._limit = max(1, self._limit // 2)
-        self._closed_until, self._calm = max(self._closed_until, now + seconds), 0
+    def slow_down(self) -> None:
+        """Use half of the connections, and more again as requests succeed."""
+        self._limit, self._calm = max(1, self._limit // 2), 0
 
     def shed(self) -> bool:
         """Use one connection fewer from now on, unless it is the last."""
@@ -148,7 +152,8 @@ class Engine(Generic[T]):
         now = time.monotonic()
         while self._resting and self._resting[0][0] <= now:
             self._advance(heapq.heappop(self._resting)[2], None)
-        self._fill(now)
+        if not self._delay():
+            self._fill()
         if not self._drive() and wait and not self._ended:
             seconds = min(POLL_SECONDS, self._resting[0][0] - now) if self._resting else POLL_SECONDS
             if seconds > 0:
@@ -176,8 +181,8 @@ class Engine(Generic[T]):
         if (due := self._multi.timeout()) != 0:
             self._multi.select(min(seconds, due / 1000) if due > 0 else seconds)
 
-    def _fill(self, now: float) -> None:
-        while len(self._busy) < self._limit and now >= self._closed_until:
+    def _fill(self) -> None:
+        while len(self._busy) < self._limit:
             if self._ready:
                 self._issue(*self._ready.popleft())
             elif self._fresh and len(self._resting) < 2 * self._most:
@@ -223,6 +228,7 @@ class Engine(Generic[T]):
             curl.setopt(pycurl.READFUNCTION, line.upload.read)
             curl.setopt(pycurl.SEEKFUNCTION, line.upload.seek)
         line.conversation, line.sink, line.start = conversation, request.sink, b""
+        line.describes = request.describes
         self._busy[curl] = line
         self._launch(curl)
 
@@ -234,11 +240,15 @@ class Engine(Generic[T]):
             reply.location = (curl.getinfo_raw(pycurl.REDIRECT_URL) or b"").decode("latin-1")
             reply.retry_after = curl.getinfo(pycurl.RETRY_AFTER)
             reply.schemes = curl.getinfo(pycurl.HTTPAUTH_AVAIL)
+        if line.describes:
+            facts = curl.getinfo(pycurl.CONTENT_LENGTH_DOWNLOAD_T), curl.getinfo(pycurl.INFO_FILETIME)
+            reply.size, reply.modified = (None if fact < 0 else int(fact) for fact in facts)
         if self._limit < self._most:
             self._calm += 1
             if self._calm >= GROW_AFTER:
                 self._limit, self._calm = self._limit + 1, 0
         unreadable = line.upload.error if line.upload else None
         line.upload = None
-        self._idle.insert(0 if error else len(self._idle), line)  # those with a live connection are taken first
+        # Those with a live connection are taken first.
+        self._idle.insert(len(self._idle) if error in _STAY_CONNECTED else 0, line)
         self._advance(line.conversation, reply, unreadable)

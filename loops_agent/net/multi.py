@@ -1,5 +1,6 @@
 """Drives libcurl from a reactor."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pycurl
@@ -36,6 +37,7 @@ class Multi:
         self._sockets: dict[int, _Socket] = {}
         self._waiting: dict[pycurl.Curl, Deferred[Outcome]] = {}
         self._timer: Any = None
+        self._after: list[Callable[[], object]] | None = None  # while libcurl is at work
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, 128)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
@@ -46,6 +48,13 @@ class Multi:
         self._multi.add_handle(curl)
         return done
 
+    def soon(self, call: Callable[[], object]) -> None:
+        """Make *call* as soon as libcurl, which cannot be entered twice, has returned."""
+        if self._after is None:
+            call()
+        else:
+            self._after.append(call)
+
     def close(self) -> None:
         for done in list(self._waiting.values()):
             done.cancel()
@@ -55,12 +64,19 @@ class Multi:
         self._wake_in(-1)
 
     def act(self, number: int, event: int) -> None:
-        self._multi.socket_action(number, event)
+        after: list[Callable[[], object]] = []
+        self._after = after
+        try:
+            self._multi.socket_action(number, event)
+        finally:
+            self._after = None
         _, succeeded, failed = self._multi.info_read()
         ended = [(curl, 0, "") for curl in succeeded] + failed
         for done, outcome in [(self._remove(curl), (code, detail)) for curl, code, detail in ended]:
             if not done.called:
                 done.callback(outcome)
+        for call in after:
+            call()
 
     def lost(self, number: int) -> None:
         """The reactor has stopped watching a socket that was hung up on."""

@@ -16,8 +16,8 @@ from loops_agent.net.engine import POLL_SECONDS, Engine, T
 class ThreadedEngine(Engine[T]):
     """Conversations go on, and documents are read, on the thread of the run alone."""
 
-    def __init__(self, connections: int) -> None:
-        super().__init__(connections)
+    def __init__(self, connections: int, delay: Callable[[], float]) -> None:
+        super().__init__(connections, delay)
         self.closed = False
         self._threads = 0
         self._orders: SimpleQueue[pycurl.Curl | None] = SimpleQueue()

@@ -1,36 +1,15 @@
-"""What a run knows and what it tells."""
+"""What a crawler, a transporter or a table store may use of the run that it works for."""
 
-import sqlite3
-import threading
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import AbstractContextManager
+from typing import Protocol
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from loops_agent.config.model import Config, Job
-from loops_agent.config.secrets import Secrets
-from loops_agent.errors import Cancelled
+from loops_agent.config.model import Requirements
+from loops_agent.config.settings import Settings
 from loops_agent.home import Home
-from loops_agent.state.database import connect
-from loops_agent.state.guard import current_hold
-from loops_agent.state.history import Change, Changed, Event, History, Level, Result
+from loops_agent.state.history import Level
 from loops_agent.state.ledger import Ledger
-from loops_agent.state.schema import HISTORY, LEDGER
-from loops_agent.text import safe
-
-MAX_EVENTS = 10_000  # of one run; the ledger still has the cause of each failed item
-_numbering = threading.Lock()
-_last_number = 0
-
-
-def _next_number() -> int:
-    """Microseconds since the epoch, so that a run has its number before it touches the database."""
-    global _last_number
-    with _numbering:
-        _last_number = max(_last_number + 1, time.time_ns() // 1000)
-        return _last_number
 
 
 class Options(Struct, frozen=True):
@@ -38,151 +17,50 @@ class Options(Struct, frozen=True):
     verify: bool = False
     confirm_delete: bool = False
     hints: frozenset[str] | None = None  # what `Source.watch` reported; the crawler may look at that alone
-    owed_only: bool = False  # deliver what is owed, without crawling unless there is something to delete
+    pending_only: bool = False  # deliver what is pending, without crawling unless there is something to delete
     hold: int | None = None  # the one that `confirm_delete` is for; by default that at the start of the run
 
 
-class Observer:
-    """Is told, on the thread of the run, what happens. It must not raise."""
+class Context(Protocol):
+    """A `Run` without the configuration, the other secrets and the history. It is for the run's own thread."""
 
-    def started(self, run: "Run") -> None:
-        pass
-
-    def event(self, run: "Run", event: Event) -> None:
-        pass
-
-    def changed(self, run: "Run", changed: Changed) -> None:
-        pass
-
-    def ended(self, run: "Run") -> None:
-        pass
-
-
-class Run:
-    """Other threads may read `result` and the progress figures, and may `cancel`. The rest is for its own thread."""
-
-    def __init__(self, home: Home, config: Config, name: str, options: Options | None = None) -> None:
-        self.home = home
-        self.config = config
-        self.name = name
-        self.owner = name  # the job whose ledger it works on
-        self.options = options or Options()
-        self.secrets = Secrets(home)
-        self.observers: list[Observer] = []
-        self.result = Result(name, id=_next_number(), dry_run=self.options.dry_run)
-        self.expected = 0  # items found so far that need a closer look
-        self.handled = 0  # of those
-        self.expected_bytes = 0  # of the documents opened so far
-        self.moved_bytes = 0  # of those, unconfirmed ones too
-        self.error: Exception | None = None  # what made it fail
-        self.stop_reason = ""
-        self.hurried = False  # set from outside: another run waits, so this one waits for no item
-        self.news: list[str] = []  # see `notify`
-        self._stop = threading.Event()
-        self._events: list[Event] = []
-        self._changes: list[Changed] = []
-        self._logged = 0
-        self._confirmed: int | None = None
+    home: Home
+    options: Options
 
     @property
-    def job(self) -> Job:
-        return self.config.jobs[self.name]
+    def id(self) -> int:
+        """The number of the run."""
 
-    @cached_property
-    def db(self) -> sqlite3.Connection:
-        return connect(self.home.state, LEDGER, HISTORY)
+    @property
+    def machine(self) -> str: ...
 
-    @cached_property
+    @property
     def ledger(self) -> Ledger:
-        """In a dry run, a copy that is thrown away."""
-        ledger = Ledger(self.db, self.owner)
-        return Ledger.scratch_copy(self.home.state, self.owner) if self.options.dry_run else ledger
+        """The job's own. In a dry run it is a copy that is thrown away."""
 
-    @contextmanager
-    def on_ledger_of(self, job: str) -> Iterator[None]:
-        """Work for another job, as a transfer job does."""
-        self.owner = job
-        try:
-            yield
-        finally:
-            self._close_ledger()
-            self.owner = self.name
+    @property
+    def requirements(self) -> Requirements:
+        """What the job and its target ask of the source."""
 
-    def confirmed_hold(self, db: sqlite3.Connection) -> int:
-        """The number up to which held deletions are released. Ask before anything is added to the hold."""
-        if not self.options.confirm_delete:
-            return 0
-        if self._confirmed is None:
-            latest = current_hold(db, self.owner).number
-            self._confirmed = latest if self.options.hold is None else min(latest, self.options.hold)
-        return self._confirmed
+    def outputs(self) -> set[str]:
+        """Return the real paths of all that the agent writes, which crawlers leave out."""
 
-    def report(self) -> Result:
-        """The result so far. It does not count as ended before the scheduler has started the following jobs."""
-        if self.result.status in ("queued", "running"):
-            return structs.replace(self.result, pending=max(0, self.expected - self.handled))
-        return structs.replace(self.result, status="running")
-
-    def cancel(self, reason: str = "Cancelled.") -> None:
-        self.stop_reason = self.stop_reason or reason
-        self._stop.set()
+    def secret(self, settings: Settings, name: str = "password") -> str | None:
+        """Return a secret of *settings*, the caller's own. Raises `AgentError` if it cannot be fetched."""
 
     def check_cancelled(self) -> None:
-        """Long work calls this at least once a second."""
-        if self.stop_reason:
-            raise Cancelled
+        """Raise `Cancelled` if the run is to stop. Long work calls this at least once a second."""
 
     def sleep(self, seconds: float) -> None:
-        self._stop.wait(seconds)
-        self.check_cancelled()
+        """Wait, unless the run is cancelled."""
 
-    @contextmanager
-    def holding(self, name: str) -> Iterator[None]:
+    def holding(self, name: str, shared: bool = False) -> AbstractContextManager[None]:
         """Wait for the home's lock of that *name*, unless the run is cancelled, and keep it for the block."""
-        lock = self.home.lock(name)
-        while not lock.acquire():
-            self.sleep(0.1)
-        try:
-            yield
-        finally:
-            lock.release()
 
-    def log(self, level: Level, message: str, item: str | None = None) -> None:
-        self._logged += 1
-        if self._logged > MAX_EVENTS and item is not None:
-            return
-        event = Event(time.time(), level, safe(message), item)
-        self._events.append(event)
-        for observer in self.observers:
-            observer.event(self, event)
-
-    def notify(self, message: str) -> None:
-        """Have the user told this when the run ends, whatever its status. All news of a run make one notification."""
-        self.news.append(safe(message))
+    def log(self, level: Level, message: str, item: str | None = None) -> None: ...
 
     def fail(self, item: str, message: str) -> None:
         """Count and list one thing that failed while the rest goes on."""
-        self.result.failed += 1
-        self.log("error", message, item)
 
-    def changed(self, change: Change, folder: str, names: Iterable[str]) -> None:
-        """Count and list items that the target has confirmed."""
-        changed = Changed(time.time(), change, folder, list(names))
-        setattr(self.result, change, getattr(self.result, change) + len(changed.names))
-        self._changes.append(changed)
-        for observer in self.observers:
-            observer.changed(self, changed)
-
-    def save(self) -> None:
-        """Write the result so far, and what was logged since the last call, to the history."""
-        History(self.db).save(self.result, self._events, self._changes)
-        self._events, self._changes = [], []
-
-    def close(self) -> None:
-        self._close_ledger()
-        if db := self.__dict__.pop("db", None):
-            db.close()
-
-    def _close_ledger(self) -> None:
-        if (ledger := self.__dict__.pop("ledger", None)) and self.options.dry_run:
-            ledger.db.close()
+    def add_progress(self, size: int) -> None:
+        """Count bytes that were handed to the target."""

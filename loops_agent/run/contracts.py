@@ -23,7 +23,7 @@ class Crawler(ABC):
     def open(self, item: Item) -> Document:
         """The present content of an item that this or an earlier run listed.
 
-        Raises `Gone` (also if it no longer passes the gate), `NotYet`, `ItemError`, `OSError` or `SourceUnavailable`.
+        Raises `Gone` (also if a filter now leaves it out), `NotYet`, `ItemError`, `OSError` or `SourceUnavailable`.
         """
 
     def roots(self) -> Iterable[str]:
@@ -37,18 +37,12 @@ class Crawler(ABC):
 class Transporter(ABC):
     """Making one does no I/O; a dry run asks for nothing but `destination` and `description`."""
 
-    exact = False  # the target shows just what the gate selects, so deletions go to it whatever `delete` says
-    describes = True  # it delivers metadata
-    folds_names = False  # it may take two names for one, and wants `Parcel.rivals`
-    confirms_in_state = False  # by writing to `state.sqlite`, so the write cannot outlast earlier ones of the ledger
-    rehearses = False  # a dry run calls it like any other, and it changes nothing then
-
     @abstractmethod
     def destination(self) -> str:
         """Names the place and form of delivery. When it changes, everything is sent again."""
 
-    def description(self) -> str:
-        """Names the form of the metadata. When it changes, the metadata is sent again."""
+    def description(self) -> str | None:
+        """Name the form of the metadata, or return `None` for none. When it changes, the metadata is sent again."""
         return ""
 
     def permissions(self, document: Document) -> int:
@@ -82,3 +76,14 @@ class Transporter(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Abandon what is under way."""
+
+
+class Publisher(Transporter):
+    """Lists files where they lie, instead of copying them.
+
+    Its lists show just what the filters select, so deletions go to it whatever `delete` says. It confirms by writing
+    to the ledger's own database. A dry run therefore calls it like any other, and it then changes nothing else.
+    """
+
+    def description(self) -> None:
+        return None

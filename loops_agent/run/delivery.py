@@ -1,4 +1,4 @@
-"""Takes owed items to the target: decide, act, then record."""
+"""Takes pending items to the target: decide, act, then record."""
 
 import json
 import time
@@ -9,12 +9,12 @@ from zlib import crc32
 
 from loops_agent.errors import Gone, ItemError, NotYet, SourceUnavailable, TargetUnavailable, cause
 from loops_agent.items import Document, Item, Parcel
-from loops_agent.run.context import Run
-from loops_agent.run.contracts import Crawler, Transporter
+from loops_agent.run.contracts import Crawler, Publisher, Transporter
+from loops_agent.run.run import Run
+from loops_agent.state.collisions import collision_key, fold_path
 from loops_agent.state.database import transaction
 from loops_agent.state.history import Change
-from loops_agent.state.likeness import fold_path, likeness
-from loops_agent.state.schema import DOOMED, OWED
+from loops_agent.state.schema import DELETE_PENDING, PENDING
 from loops_agent.text import counted, safe
 
 BATCH_ITEMS = 512
@@ -34,8 +34,9 @@ class Delivery:
     def __init__(self, run: Run, crawler: Crawler, transporter: Transporter, predefined: dict[str, str]) -> None:
         self._run, self._crawler, self._transporter, self._ledger = run, crawler, transporter, run.ledger
         form = json.dumps([transporter.description(), predefined], sort_keys=True)
-        self.described = crc32(form.encode()) if transporter.describes else 0
-        self.pretends = run.options.dry_run and not transporter.rehearses
+        self._describes, self._publishes = transporter.description() is not None, isinstance(transporter, Publisher)
+        self.described = crc32(form.encode()) if self._describes else 0
+        self.pretends = run.options.dry_run and not self._publishes
         self.outage: TargetUnavailable | None = None
         self.unreadable: SourceUnavailable | None = None
         self._ended: list[Parcel] = []
@@ -46,31 +47,31 @@ class Delivery:
         self._endangered: set[tuple[int, bytes]] = set()
 
     def offer(self, items: Sequence[Item]) -> None:
-        """Start on freshly listed items. Twins wait, and go one at a time."""
-        twins = self._twins(items)
-        self._ledger.put_back([item for item in items if item.row in twins])
-        self._run.expected += len(items) - len(twins)
-        self._deliver([item for item in items if item.row not in twins] if twins else items)
+        """Start on freshly listed items. Those whose names collide wait, and go one at a time."""
+        collisions = self._collisions(items)
+        self._ledger.put_back([item for item in items if item.row in collisions])
+        self._run.expected += len(items) - len(collisions)
+        self._deliver([item for item in items if item.row not in collisions] if collisions else items)
 
-    def weed(self, items: Sequence[Item]) -> None:
-        """For a crawl that only queues: an item that was merely touched is not owed."""
+    def skip_unchanged(self, items: Sequence[Item]) -> None:
+        """For a crawl that only queues: an item that was merely touched is not pending."""
         same = []
         for item in items:
             with suppress(ItemError, OSError, SourceUnavailable):  # the transfer will tell
                 if item.sha256 and not self._decide(item, item.document or self._crawler.open(item)):
                     same.append(item)
-        self._ledger.settle(same)
+        self._ledger.mark_unchanged(same)
         self._run.result.unchanged += len(same)
 
     def drain(self) -> None:
-        """Deliver whatever else is owed, then delete, and wait for the end of it all.
+        """Deliver whatever else is pending, then delete, and wait for the end of it all.
 
         While uploads are missing, what has vanished may be their only copy under an old name, so it stays.
         """
         self._drain_uploads()
-        missing = [] if self._transporter.exact else self._failed + self._ledger.undelivered()
+        missing = [] if self._publishes else self._failed + self._ledger.undelivered()
         waiting = 0
-        for items in self._queue(DOOMED):
+        for items in self._queue(DELETE_PENDING):
             ready = [item for item in items if _is_in_the_way(item, missing)] if missing else items
             waiting += len(items) - len(ready)
             self._delete(ready, missing)
@@ -81,16 +82,16 @@ class Delivery:
     def _drain_uploads(self) -> None:
         for round_number in range(1, ROUNDS + 1):
             self._flush()
-            while self._again_at and not self._run.hurried and (left := self._again_at - time.monotonic()) > 0:
+            while self._again_at and not self._run.must_not_wait and (left := self._again_at - time.monotonic()) > 0:
                 self._run.sleep(min(left, 0.1))
-            self._again_at, self._last_round = None, round_number == ROUNDS or self._run.hurried
-            for items in self._queue(OWED):
-                twins = self._twins(items)
-                self._deliver([item for item in items if item.row not in twins])
+            self._again_at, self._last_round = None, round_number == ROUNDS or self._run.must_not_wait
+            for items in self._queue(PENDING):
+                collisions = self._collisions(items)
+                self._deliver([item for item in items if item.row not in collisions])
                 for item in items:
-                    if item.row in twins:
+                    if item.row in collisions:
                         self._flush()
-                        self._deliver([item], twins=True)
+                        self._deliver([item], collisions=True)
             self._flush()
             if self._again_at is None or self.outage or self._last_round:
                 break
@@ -102,12 +103,12 @@ class Delivery:
             if self.outage:
                 return
 
-    def _twins(self, items: Sequence[Item]) -> dict[tuple[int, bytes], list[Item]]:
+    def _collisions(self, items: Sequence[Item]) -> dict[tuple[int, bytes], list[Item]]:
         """For those of *items* that have any, the other items that the target may take for the same."""
-        if not items or not self._transporter.folds_names:
+        if not items or self._publishes:
             return {}
-        marks = [likeness(self._ledger.job, item.folder, item.name) for item in items]
-        if not (groups := self._ledger.twins(marks)):
+        marks = [collision_key(self._ledger.job, item.folder, item.name) for item in items]
+        if not (groups := self._ledger.collisions(marks)):
             return {}
         found = {
             item.row: [o for o in groups[mark] if o.row != item.row and fold_path(o.key) == fold_path(item.key)]
@@ -116,20 +117,20 @@ class Delivery:
         }
         return {row: others for row, others in found.items() if others}
 
-    def _rivals(self, item: Item) -> dict[bytes, str]:
-        rivals = {}
-        for twin in self._twins([item]).get(item.row, ()):
+    def _colliding_hashes(self, item: Item) -> dict[bytes, str]:
+        colliding_hashes = {}
+        for colliding in self._collisions([item]).get(item.row, ()):
             try:
-                self._crawler.open(twin)
+                self._crawler.open(colliding)
             except Gone:  # renamed, so the new name may take its place
                 continue
             except (ItemError, OSError):
                 pass
-            if twin.sha256 and twin.sha256 != item.sha256:
-                rivals[twin.sha256] = twin.key
-        return rivals
+            if colliding.sha256 and colliding.sha256 != item.sha256:
+                colliding_hashes[colliding.sha256] = colliding.key
+        return colliding_hashes
 
-    def _deliver(self, items: Sequence[Item], twins: bool = False) -> None:
+    def _deliver(self, items: Sequence[Item], collisions: bool = False) -> None:
         parcels: list[Parcel] = []
         same: list[Item] = []
         held = 0
@@ -142,7 +143,7 @@ class Delivery:
                 if (parcel := self._decide(item, document)) is None:
                     same.append(item)
                     continue
-                parcel.rivals = self._rivals(item) if twins else None
+                parcel.colliding_hashes = self._colliding_hashes(item) if collisions else None
                 parcel.maybe_there = item.row in self._endangered
             except SourceUnavailable as error:
                 self.unreadable = error
@@ -156,7 +157,7 @@ class Delivery:
             if held >= BATCH_BYTES or len(parcels) >= BATCH_ITEMS:
                 self._send(parcels)
                 parcels, held = [], 0
-        self._ledger.settle(same)
+        self._ledger.mark_unchanged(same)
         self._run.result.unchanged += len(same)
         self._run.handled += len(same)
         self._send(parcels)
@@ -166,7 +167,7 @@ class Delivery:
         parcel = Parcel("send", item, item.path or document.path, document, described=self.described ^ permissions)
         if item.sha256 is None or item.size != document.size or item.sha256 != self._digest(document):
             return parcel
-        if item.described != parcel.described and (self._transporter.describes or permissions or not item.delivered):
+        if item.described != parcel.described and (self._describes or permissions or not item.delivered):
             parcel.action = "describe"
             return parcel
         parcel.action = "verify"
@@ -179,9 +180,9 @@ class Delivery:
         return document.sha256
 
     def _delete(self, items: Sequence[Item], missing: Sequence[Item]) -> None:
-        # The target may take a deletion for that of a twin, or of a folder that has the item's name by now.
-        for endangered in (*self._twins(items).values(), *map(self._ledger.below, items)):
-            self._ledger.owe(endangered)
+        # The target may take a deletion for that of a colliding name, or of a folder that has the item's name by now.
+        for endangered in (*self._collisions(items).values(), *map(self._ledger.below, items)):
+            self._ledger.resend(endangered)
             self._endangered.update(item.row for item in endangered if item.sha256)
         self._ledger.put_back([blocked for blocked in missing if _is_in_the_way(blocked, items)])
         self._send([Parcel("delete", item, item.path or item.key, _NOTHING) for item in items])
@@ -190,7 +191,7 @@ class Delivery:
         self._run.check_cancelled()
         if not self.outage and (parcels or self._has_sent):
             self._has_sent = True
-            self._ledger.doubt(parcels, durably=not self._transporter.confirms_in_state)
+            self._ledger.invalidate_before_change(parcels, durably=not self._publishes)
             self._collect(iter([parcels]) if self.pretends else self._transporter.send(parcels))
 
     def _flush(self) -> None:
@@ -241,7 +242,7 @@ class Delivery:
                     else:
                         changes["updated" if item.delivered else "created", item.folder].append(item.name)
             ledger.confirm(sent)
-            ledger.settle(verified)
+            ledger.mark_unchanged(verified)
             ledger.remove(deleted)
         run.handled += len(ended)
         run.result.unchanged += len(verified)
@@ -259,7 +260,7 @@ class Delivery:
         if parcel.data_confirmed:
             self._ledger.confirm([parcel], data_only=True)
         elif parcel.action == "send" and parcel.document is not _NOTHING:
-            self._ledger.distrust([item])  # it may have begun as `verify`, which casts no doubt beforehand
+            self._ledger.invalidate_hash([item])  # it may have begun as `verify`, which casts no doubt beforehand
         self._ledger.fail([(item, message)])
         if not isinstance(error, NotYet):
             self._run.fail(item.key, message)

@@ -6,11 +6,11 @@ from contextlib import closing
 
 from loops_agent.errors import SourceUnavailable
 from loops_agent.items import Covered, Finding, Listing, Skipped
-from loops_agent.run.context import Run
-from loops_agent.run.contracts import Crawler, Transporter
+from loops_agent.run.contracts import Crawler, Publisher, Transporter
 from loops_agent.run.delivery import BATCH_BYTES, BATCH_ITEMS, Delivery
+from loops_agent.run.run import Run
 from loops_agent.state.guard import current_hold
-from loops_agent.state.schema import DOOMED, HELD, OWED
+from loops_agent.state.schema import DELETE_PENDING, HELD, PENDING
 from loops_agent.state.survey import Survey
 from loops_agent.text import counted
 
@@ -28,24 +28,24 @@ def move(
     send: bool = True,
     guarded: bool = True,
 ) -> None:
-    """Queue what is new, deliver what is owed, or both. Closes *crawler* and *transporter*."""
+    """Queue what is new, deliver what is pending, or both. Closes *crawler* and *transporter*."""
     ledger, result, predefined = run.ledger, run.result, predefined or {}
-    deleting = delete or transporter.exact
+    deleting = (exact := isinstance(transporter, Publisher)) or delete
     with closing(crawler), closing(transporter):
         transporter.begin(crawler.service, predefined)
         transporter.reconcile()
         delivery = Delivery(run, crawler, transporter, predefined)
-        ledger.aim(transporter.destination(), delivery.described, deleting)
+        ledger.set_destination(transporter.destination(), delivery.described, deleting)
         try:
-            if crawl or ledger.count(DOOMED):  # only what is missing right now may be deleted
-                _crawl(run, crawler, delivery, send, deleting, transporter.exact, guarded)
+            if crawl or ledger.count(DELETE_PENDING):  # only what is missing right now may be deleted
+                _crawl(run, crawler, delivery, send, deleting, exact, guarded)
             if send:
                 delivery.drain()
                 if not delivery.outage and not delivery.pretends:
                     transporter.finish()
         finally:
             delivery.record()
-            result.pending, result.held = ledger.count(OWED, DOOMED), ledger.count(HELD)
+            result.pending, result.held = ledger.count(PENDING, DELETE_PENDING), ledger.count(HELD)
             result.hold = current_hold(ledger.db, run.owner).number if result.held else 0
     if failure := delivery.outage or delivery.unreadable:
         raise failure
@@ -59,7 +59,7 @@ def move(
 def _crawl(
     run: Run, crawler: Crawler, delivery: Delivery, send: bool, deleting: bool, exact: bool, guarded: bool
 ) -> None:
-    """Goes on when the target is down, so that the ledger knows all that is owed."""
+    """Goes on when the target is down, so that the ledger knows all that is pending."""
     options, complete = run.options, run.options.hints is None
     survey = Survey(run.ledger, run.result.id, sending=send, deleting=deleting, exact=exact, verify=options.verify)
     try:
@@ -77,13 +77,15 @@ def _crawl(
             else:
                 items = survey.compare(found)
                 run.result.unchanged, survey.unchanged = run.result.unchanged + survey.unchanged, 0
-                (delivery.offer if send else delivery.weed)(items)
+                (delivery.offer if send else delivery.skip_unchanged)(items)
     except SourceUnavailable as error:
         delivery.unreadable = error
         return
     if exact and options.hints is None and not delivery.unreadable:
         survey.cover(Covered("", root=False))  # also what came from folders that the job no longer names
-    run.result.message = survey.condemn(crawler.roots(), run.confirmed_hold(run.ledger.db), complete, guarded) or ""
+    run.result.message = (
+        survey.queue_deletions(crawler.roots(), run.confirmed_hold(run.ledger.db), complete, guarded) or ""
+    )
     if not delivery.unreadable:
         survey.end()
 

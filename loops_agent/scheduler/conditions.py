@@ -9,11 +9,11 @@ from urllib.parse import SplitResult, urlsplit
 
 from loops_agent.config.model import Config, TargetJob
 from loops_agent.config.schedule import zone
+from loops_agent.config.scheduler import SchedulerSettings
 from loops_agent.errors import Postponed, cause
 from loops_agent.home import Home
 from loops_agent.net.settings import is_loopback
-from loops_agent.run.context import Run
-from loops_agent.scheduler.settings import SchedulerSettings
+from loops_agent.run.run import Run
 
 CONNECT_SECONDS = 5
 _PORTS = {

@@ -3,18 +3,20 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, gatherResults, succeed
 
+from loops_agent.config.model import Job
 from loops_agent.config.schedule import period
-from loops_agent.run.context import Options, Run
-from loops_agent.scheduler.agenda import WHOLE, is_whole
+from loops_agent.config.scheduler import SchedulerSettings
+from loops_agent.host import Host
+from loops_agent.net.clock import ClockKeeper
+from loops_agent.run.run import Options, Run
+from loops_agent.scheduler.condition_checker import ConditionChecker
 from loops_agent.scheduler.conditions import Needs, wrong_time
-from loops_agent.scheduler.host import Host
-from loops_agent.scheduler.lookout import Lookout
-from loops_agent.scheduler.settings import SchedulerSettings
+from loops_agent.scheduler.job_schedule import WHOLE, is_whole
 from loops_agent.scheduler.slots import STUCK, Slot, Slots, conclude
 from loops_agent.scheduler.timetable import Timetable
 from loops_agent.scheduler.watching import Watching
@@ -33,7 +35,7 @@ class Request(NamedTuple):
 
 
 class SchedulerService(Service):
-    """Runs that somebody asked for wait as requests; those that it starts by itself wait as wants of an agenda."""
+    """Runs that somebody asked for wait as requests. Those that it starts by itself wait in a `JobSchedule`."""
 
     name = "scheduler"
 
@@ -41,8 +43,8 @@ class SchedulerService(Service):
         self._host, self._now = host, host.reactor.seconds
         self._timetable = Timetable(host, self._wake)
         self._slots = Slots(self._now, host.steady, self._ended)
-        self._lookout = Lookout(host, self._wake)
-        self._watching = Watching(host, self._want)
+        self._conditions = ConditionChecker(host, self._wake)
+        self._watching = Watching(host, self._queue)
         self._watched: object = None
         self._requests: list[Request] = []
         self._waiters: dict[Run | None, list[Deferred[Any]]] = {}  # for the end of a run, or of all
@@ -66,14 +68,32 @@ class SchedulerService(Service):
             self._withdraw(request, "The agent was stopped.")
         return saved.addTimeout(SAVE_SECONDS, self._host.reactor).addErrback(lambda _: None)
 
-    def submit(self, job: str, options: Options | None = None, force: bool = False) -> Run:
-        """Queue a run, or return the like one that waits already. With *force*, no pause or condition postpones it."""
+    def add_job(self, name: str, job: Job) -> None:
+        """Schedule a job of a service. Its *name* must be one that `agent.toml` does not allow."""
+        self._timetable.builtin[name] = job
+
+    @property
+    def jobs(self) -> dict[str, Job]:
+        """Those of `agent.toml` and of the services."""
+        return self._host.config.jobs | self._timetable.builtin
+
+    def run_at(self, name: str, when: float | None, after_retry: bool = False) -> None:
+        """Set the next run of a job without a schedule. With *after_retry*, a retry that is planned comes first."""
+        self._timetable.wanted_at[name] = when, after_retry
+        self._wake()
+
+    def submit(self, job: str, options: Options | None = None, force: bool = False, own: Job | None = None) -> Run:
+        """Queue a run, or return the like one that waits already. With *force*, no pause or condition postpones it.
+
+        *own* is the job of a run that is made only once.
+        """
+        own = own or self._timetable.builtin.get(job)
         options = options or WHOLE
         for index, request in enumerate(self._requests):
-            if request.run.name == job and request.run.options == options:
+            if request.run.name == job and request.run.options == options and own in (None, request.run.job):
                 self._requests[index] = request._replace(force=force or request.force)
                 return request.run
-        self._requests.append(Request(run := self._host.new_run(job, options), force, self._host.steady()))
+        self._requests.append(Request(run := self._host.new_run(job, options, own), force, self._host.steady()))
         self._wake()
         return run
 
@@ -104,8 +124,8 @@ class SchedulerService(Service):
 
     def cancel_job(self, job: str) -> Deferred[None]:
         """Cancel its runs, also one that is postponed or to be tried again."""
-        if agenda := self._timetable.agendas.get(job):
-            agenda.drop()
+        if entry := self._timetable.schedules.get(job):
+            entry.drop()
         self._wake()
         return gatherResults([self.cancel(run) for run in self.active() if run.name == job]).addCallback(lambda _: None)
 
@@ -140,14 +160,14 @@ class SchedulerService(Service):
     def describe(self, job: JobOverview) -> None:
         """Add what only the scheduler knows."""
         name, now = job.name, self._now()
-        if agenda := self._timetable.agendas.get(name):
-            due = min(agenda.due or math.inf, self._sweep_at(name), now + agenda.retry_at - self._host.steady())
+        if entry := self._timetable.schedules.get(name):
+            due = min(entry.due or math.inf, self._sweep_at(name), now + entry.retry_at - self._host.steady())
             job.next_run = max(due, self._timetable.pauses.until(name, now) or 0)
             job.next_run = None if job.next_run == math.inf else job.next_run
             if watch := self._watching.watches.get(name):
                 job.watching, job.note = watch.stop is not None, job.note or watch.problem
-            if agenda.want and job.state == "idle":
-                job.state, job.note = ("postponed", agenda.obstacle) if agenda.obstacle else ("queued", job.note)
+            if entry.queued and job.state == "idle":
+                job.state, job.note = ("postponed", entry.obstacle) if entry.obstacle else ("queued", job.note)
         if name in self._slots.taken:
             job.state = "running"
         elif any(request.run.name == name for request in self._requests):
@@ -172,11 +192,11 @@ class SchedulerService(Service):
         conclude(request.run, status, reason, self._now())
         self._announce(request.run)
 
-    def _want(self, job: str, options: Options) -> None:
-        if agenda := self._timetable.agendas.get(job):
-            agenda.add(options)
+    def _queue(self, job: str, options: Options) -> None:
+        if entry := self._timetable.schedules.get(job):
+            entry.add(options)
             if (slot := self._slots.taken.get(job)) and slot.automatic:
-                slot.run.hurried = True
+                slot.run.must_not_wait = True
             self._wake()
 
     def _unfinished(self) -> set[str]:
@@ -196,28 +216,30 @@ class SchedulerService(Service):
         if not self._holds:
             timetable.update()
         if not self._holds and not timetable.loading:
-            if self._watched is not timetable.agendas:
-                self._watched = timetable.agendas
-                self._watching.keep(timetable.agendas.keys() & self._host.config.jobs.keys())
+            if self._watched is not timetable.schedules:
+                self._watched = timetable.schedules
+                self._watching.keep(timetable.schedules.keys() & self._host.config.jobs.keys())
             self._watching.poll()
-            for name, agenda in timetable.agendas.items():
-                agenda.advance(now, steady)
+            for name, entry in timetable.schedules.items():
+                if name in timetable.wanted_at:
+                    entry.set_due(*timetable.wanted_at.pop(name))
+                entry.advance(now, steady)
                 if (sweep := self._sweep_at(name)) <= now:
-                    agenda.add(WHOLE)
-                    agenda.crawled = now
-                wait = min(wait, (agenda.due or math.inf) - now, sweep - now, agenda.retry_at - steady)
+                    entry.add(WHOLE)
+                    entry.crawled = now
+                wait = min(wait, (entry.due or math.inf) - now, sweep - now, entry.retry_at - steady)
             self._start_requests()
-            self._start_wants()
+            self._start_queued()
         timetable.save(self._unfinished())
         self._wake(max(0, min(wait, TICK_SECONDS)))
 
     def _sweep_at(self, name: str) -> float:
         """When a job that watches needs a whole run, for what no event told of."""
-        agenda = self._timetable.agendas[name]
-        if name not in self._watching.watches or agenda.schedule.repeats:
+        entry = self._timetable.schedules[name]
+        if name not in self._watching.watches or entry.schedule.repeats:
             return math.inf
-        agenda.crawled = min(agenda.crawled, self._now())
-        return agenda.crawled + period(self._host.config.section(SchedulerSettings).full_crawl)
+        entry.crawled = min(entry.crawled, self._now())
+        return entry.crawled + period(self._host.config.section(SchedulerSettings).full_crawl)
 
     def _has_room(self) -> bool:
         return len(self._slots.taken) < self._host.config.section(SchedulerSettings).parallel
@@ -227,9 +249,13 @@ class SchedulerService(Service):
         config, now = self._host.config, self._now()
         if name in self._slots.stuck:
             return STUCK
-        if reason := self._timetable.pauses.reason(name, now) or wrong_time(config, name, now):
+        if reason := self._timetable.pauses.reason(name, now):
             return reason
-        return self._lookout.obstacle(Needs.of(config, name), asked) if self._has_room() else None
+        if name not in config.jobs:  # so it has no conditions
+            return "" if self._has_room() else None
+        if reason := wrong_time(config, name, now):
+            return reason
+        return self._conditions.obstacle(Needs.of(config, name), asked) if self._has_room() else None
 
     def _start_requests(self) -> None:
         for request in list(self._requests):
@@ -238,59 +264,68 @@ class SchedulerService(Service):
                 continue
             if name in self._slots.stuck:
                 if not run.options.dry_run:
-                    self._want(name, WHOLE)
+                    self._queue(name, WHOLE)
                 self._withdraw(request, STUCK, "postponed")
                 continue
-            exempt = request.force or run.options.dry_run or name not in self._host.config.jobs
+            exempt = request.force or run.options.dry_run or name not in self.jobs
             obstacle = ("" if self._has_room() else None) if exempt else self._obstacle(name, request.at)
             if obstacle is not None:
                 self._requests.remove(request)
                 self._start(run, False, obstacle)
 
-    def _start_wants(self) -> None:
-        agendas = self._timetable.agendas
-        for name in sorted((name for name in agendas if agendas[name].want), key=lambda name: agendas[name].turn):
-            agenda = agendas[name]
-            if name in self._slots.taken or name not in self._host.config.jobs or self._holds or not agenda.want:
+    def _start_queued(self) -> None:
+        schedules, jobs = self._timetable.schedules, self.jobs
+        for name in sorted(
+            (name for name in schedules if schedules[name].queued), key=lambda name: schedules[name].turn
+        ):
+            entry = schedules[name]
+            if name in self._slots.taken or name not in jobs or self._holds or not entry.queued:
                 continue
             if (obstacle := self._obstacle(name)) == "":
-                self._start(self._host.new_run(name, agenda.want), True)
-            elif obstacle and obstacle != agenda.obstacle:
-                agenda.obstacle = obstacle
+                self._start(self._host.new_run(name, entry.queued, self._timetable.builtin.get(name)), True)
+            elif obstacle and obstacle != entry.obstacle:
+                entry.obstacle = obstacle
                 self._host.log.info("{job}: postponed. {why}", job=name, why=obstacle)
 
     def _start(self, run: Run, automatic: bool, obstacle: str = "") -> None:
-        run.config, agenda = self._host.config, self._timetable.agendas.get(run.name)
+        run.config, entry = self._host.config, self._timetable.schedules.get(run.name)
         if obstacle:
-            if agenda:
-                agenda.add(WHOLE)  # without its options: a deletion is confirmed only for the moment
-                agenda.obstacle = obstacle
+            if entry:
+                entry.add(WHOLE)  # without its options: a deletion is confirmed only for the moment
+                entry.obstacle = obstacle
             self._slots.start(run, automatic, lambda run: self._host.postpone(run, obstacle))
             return
-        if agenda:
-            agenda.started(run.options, self._now())
-            agenda.turn = self._host.steady()
+        if entry:
+            entry.started(run.options, self._now())
+            entry.turn = self._host.steady()
         self._slots.start(run, automatic, self._host.perform)
 
     def _ended(self, slot: Slot) -> None:
         run, result = slot.run, slot.run.result
-        if self.running and (agenda := self._timetable.agendas.get(run.name)):
+        if self.running and (entry := self._timetable.schedules.get(run.name)):
             if slot.resume and result.status == "cancelled":
-                agenda.add(run.options)
-            elif not (result.status == "postponed" and agenda.want):
-                agenda.ended(run, slot.automatic, self._host.steady())
-        if self.running and result.status == "ok" and run.name in run.config.jobs:
-            self._follow(run, slot.automatic)
+                entry.add(run.options)
+            elif not (result.status == "postponed" and entry.queued):
+                entry.ended(run, slot.automatic, self._host.steady())
+        if self.running and result.status == "ok" and run.job:
+            self._follow(run, run.job.then, slot.automatic)
         self._wake()
         self._announce(run)
         if not self._slots.taken:
             self._announce(None)
 
-    def _follow(self, run: Run, automatic: bool) -> None:
+    def _follow(self, run: Run, following: list[str], automatic: bool) -> None:
         result = run.result
         if not automatic:
             inherited = Options(dry_run=run.options.dry_run)
-            result.following = [self.submit(name, inherited).result.id for name in run.job.then]
+            result.following = [self.submit(name, inherited).result.id for name in following]
         elif run.options.hints is None or result.created or result.updated or result.deleted or result.pending:
-            for name in run.job.then:
-                self._want(name, WHOLE)
+            for name in following:
+                self._queue(name, WHOLE)
+
+
+class ScheduledHost(Host, Protocol):
+    """What services need of the agent if they start runs."""
+
+    scheduler: SchedulerService
+    clock: ClockKeeper

@@ -8,8 +8,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from loops_agent.errors import cause
-from loops_agent.run.context import Run
-from loops_agent.scheduler.overtime import TimeLimit
+from loops_agent.run.run import Run
 from loops_agent.state.history import Result, Status
 from loops_agent.text import safe
 
@@ -26,9 +25,7 @@ def conclude(run: Run, status: Status, message: str, now: float) -> None:
 class Slot:
     run: Run
     automatic: bool
-    limit: TimeLimit
-    deadline: float  # for its time limit, and once it has been told to stop, for its end
-    stopping: bool = False
+    deadline: float = math.inf  # for its end, once it has been told to stop
     resume: bool = False  # it was stopped by a pause
 
 
@@ -41,8 +38,7 @@ class Slots:
         self.stuck: set[str] = set()  # jobs whose thread was given up and still holds their lock
 
     def start(self, run: Run, automatic: bool, perform: Callable[[Run], Deferred[Result]]) -> None:
-        limit = TimeLimit(run)
-        slot = self.taken[run.name] = Slot(run, automatic, limit, self._steady() + limit.seconds)
+        slot = self.taken[run.name] = Slot(run, automatic)
         performed: Deferred[object] = Deferred()
         performed.addCallback(lambda _: perform(run)).addBoth(self._returned, slot)
         performed.callback(None)
@@ -56,15 +52,13 @@ class Slots:
         self._ended(self.taken.pop(slot.run.name))
 
     def enforce(self) -> float:
-        """Stop the runs that are over their time, and give up those that do not stop. Returns when to look again."""
+        """Give up the runs that were told to stop and do not. Return when to look again."""
         steady = self._steady()
         for name, slot in list(self.taken.items()):
-            if not slot.stopping and steady >= slot.deadline:
-                slot.limit.expire()
-            if not slot.stopping and slot.run.stop_reason:
-                slot.stopping, slot.deadline = True, steady + GRACE_SECONDS
+            if slot.deadline == math.inf and slot.run.stop_reason:
+                slot.deadline = steady + GRACE_SECONDS
             elif steady >= slot.deadline:
-                conclude(slot.run, "failed" if slot.limit.expired else "cancelled", slot.run.stop_reason, self._wall())
+                conclude(slot.run, "failed" if slot.run.timed_out else "cancelled", slot.run.stop_reason, self._wall())
                 self.stuck.add(name)
                 self._ended(self.taken.pop(name))
         return min((slot.deadline for slot in self.taken.values()), default=math.inf)

@@ -1,4 +1,4 @@
-"""The agendas of all jobs and the pauses, kept in step with the configuration and the state database."""
+"""The schedules of all jobs and the pauses, kept in step with the configuration and the state database."""
 
 import sqlite3
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from typing import TypeVar
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.python.failure import Failure
 
-from loops_agent.config.model import Config
+from loops_agent.config.model import Config, Job
+from loops_agent.config.scheduler import SchedulerSettings
 from loops_agent.errors import AgentError, cause
-from loops_agent.scheduler.agenda import OWED, Agenda
-from loops_agent.scheduler.host import Host
-from loops_agent.scheduler.settings import SchedulerSettings
+from loops_agent.host import Host
+from loops_agent.scheduler.job_schedule import PENDING_ONLY, JobSchedule
 from loops_agent.state.database import connect, explain
 from loops_agent.state.overview import JobOverview, overview
 from loops_agent.state.plans import PLANS, Pauses, Plan, load_pauses, load_plans, save_pause, save_plans
@@ -27,7 +27,9 @@ class Timetable:
 
     def __init__(self, host: Host, changed: Callable[[], object]) -> None:
         self._host, self._changed = host, changed
-        self.agendas: dict[str, Agenda] = {}
+        self.schedules: dict[str, JobSchedule] = {}
+        self.builtin: dict[str, Job] = {}
+        self.wanted_at: dict[str, tuple[float | None, bool]] = {}  # see `SchedulerService.run_at`
         self.pauses = Pauses()
         self.loading = False
         self._config: Config | None = None
@@ -70,30 +72,34 @@ class Timetable:
         self._query(read).addCallback(lambda found: self._adopt(config, *found)).addErrback(self._failed).addBoth(done)
 
     def _adopt(self, config: Config, plans: dict[str, Plan], pauses: Pauses, jobs: list[JobOverview]) -> None:
-        now, steady, before = self._host.reactor.seconds(), self._host.steady(), self.agendas
+        now, steady, before = self._host.reactor.seconds(), self._host.steady(), self.schedules
         earlier, self._config = self._config or config, config
-        self.agendas, self.pauses, self._saved, self._failed_at = {}, pauses, plans, None
+        self.schedules, self.pauses, self._saved, self._failed_at = {}, pauses, plans, None
         for found in jobs:
             if not (job := config.jobs.get(found.name)):
                 continue
             timezone = config.section(SchedulerSettings).timezone_of(job)
-            if agenda := before.get(found.name):
-                agenda.configure(job, timezone, now)
-                if agenda.retry and config.basis(found.name) != earlier.basis(found.name):  # it may be the cure
-                    agenda.retry_at = steady
+            if entry := before.get(found.name):
+                entry.configure(job, timezone, now)
+                if entry.retry and config.basis(found.name) != earlier.basis(found.name):  # it may be the cure
+                    entry.retry_at = steady
             else:
-                agenda = Agenda(job, timezone, plans.get(found.name, Plan()), now)
+                entry = JobSchedule(job, timezone, plans.get(found.name, Plan()), now)
                 last = found.last
-                owes = found.pending or (last and last.pending and last.status != "ok")
-                if owes and job.delivers_owed() and not (last and last.status == "cancelled"):
-                    agenda.add(OWED)
-            self.agendas[found.name] = agenda
+                is_behind = found.pending or (last and last.pending and last.status != "ok")
+                if is_behind and job.delivers_pending() and not (last and last.status == "cancelled"):
+                    entry.add(PENDING_ONLY)
+            self.schedules[found.name] = entry
+        for name, job in self.builtin.items():
+            self.schedules[name] = before.get(name) or JobSchedule(job, "", Plan(), now)
 
     def save(self, unfinished: set[str], last: bool = False) -> Deferred[None] | None:
         """Write what has changed. The jobs *unfinished* have a run that a restart should take up again."""
         if not last and (self._turns.locked or self._resting()):
             return None
-        plans = {name: agenda.plan(name in unfinished) for name, agenda in self.agendas.items()}
+        plans = {
+            name: entry.plan(name in unfinished) for name, entry in self.schedules.items() if name not in self.builtin
+        }
         changed = {
             name: plan
             for name, plan in plans.items()

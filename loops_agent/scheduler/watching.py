@@ -10,11 +10,11 @@ from twisted.python.failure import Failure
 
 from loops_agent.config.model import Source
 from loops_agent.config.schedule import period
+from loops_agent.config.scheduler import SchedulerSettings
 from loops_agent.errors import cause
-from loops_agent.run.context import Options
-from loops_agent.scheduler.agenda import WHOLE
-from loops_agent.scheduler.host import Host
-from loops_agent.scheduler.settings import SchedulerSettings
+from loops_agent.host import Host
+from loops_agent.run.run import Options
+from loops_agent.scheduler.job_schedule import WHOLE
 from loops_agent.text import safe
 
 

@@ -97,17 +97,17 @@ class History:
         """
         db, job = self._db, job_id(self._db, latest.job)
         rows = db.execute("SELECT id FROM runs WHERE job = ? AND id < ?", (job, max(0, latest.id - int(seconds * 1e6))))
-        doomed = rows.fetchmany(200)
+        expired = rows.fetchmany(200)
         rows.close()
-        doomed += db.execute(
+        expired += db.execute(
             """SELECT id FROM (SELECT id FROM runs WHERE job = ? ORDER BY id DESC LIMIT 1 OFFSET ?)
             WHERE NOT EXISTS (SELECT 1 FROM changes WHERE run = id)""",
             (job, uneventful),
         )
-        if doomed:
+        if expired:
             with transaction(db):
                 for rows_of_run in ("events WHERE run", "changes WHERE run", "runs WHERE id"):
-                    db.executemany(f"DELETE FROM {rows_of_run} = ?", doomed)
+                    db.executemany(f"DELETE FROM {rows_of_run} = ?", expired)
 
     def get(self, run: int) -> Result | None:
         row = self._db.execute(f"{_RUNS} WHERE r.id = ?", (run,)).fetchone() if 0 < run < 2**63 else None

@@ -19,6 +19,10 @@ def job_id(db: sqlite3.Connection, name: str) -> int:
     return int(row[0])
 
 
+def job_names(db: sqlite3.Connection) -> dict[int, str]:
+    return dict(db.execute("SELECT id, name FROM jobs"))
+
+
 def rename_job(db: sqlite3.Connection, old: str, new: str) -> None:
     with transaction(db):
         if db.execute("SELECT 1 FROM jobs WHERE name = ?", (old,)).fetchone():
@@ -34,7 +38,7 @@ def announce_rename(db: sqlite3.Connection, old: str, new: str) -> None:
         db.execute(f"INSERT OR REPLACE INTO memos VALUES (?, {_NEW_NAME}, ?)", (job_id(db, old), new))
 
 
-def settle_renames(db: sqlite3.Connection, configured: Container[str]) -> None:
+def finish_renames(db: sqlite3.Connection, configured: Container[str]) -> None:
     """Finish the announced renames that `agent.toml` shows, and drop the others."""
     for old, new in db.execute(_RENAMES).fetchall():
         if new in configured and old not in configured:

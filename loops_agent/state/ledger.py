@@ -1,20 +1,20 @@
-"""Per job and item, what the target has confirmed and what is still owed. It is also the transfer queue."""
+"""Per job and item, what the target has confirmed and what is still pending. It is also the transfer queue."""
 
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from loops_agent.items import Item, Parcel
+from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import connect, decode, encode, transaction
 from loops_agent.state.guard import RELEASED
 from loops_agent.state.jobs import job_id
-from loops_agent.state.likeness import likeness
-from loops_agent.state.schema import DONE, DOOMED, HELD, LEDGER, OWED
+from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, LEDGER, PENDING
 
 PAGE = 512
 ITEM_COLUMNS = "i.locator, i.sha256, i.size, i.described, i.delivered, i.path, i.receipt"
@@ -40,8 +40,11 @@ def count_open(db: sqlite3.Connection, job: int, *states: int) -> int:
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection, job: str) -> None:
+    """*peers* are the jobs that are still configured. The claims of others have lapsed."""
+
+    def __init__(self, db: sqlite3.Connection, job: str, peers: Container[str] = ()) -> None:
         self.db = db
+        self.peers = peers
         self.job = job_id(db, job)
 
     @classmethod
@@ -58,53 +61,55 @@ class Ledger:
         db.execute("DETACH kept")
         return cls(db, job)
 
-    def aim(self, destination: str, described: int, deleting: bool) -> None:
-        """Owe everything to a new destination, and every item's metadata if the predefined part has changed."""
+    def set_destination(self, destination: str, described: int, deleting: bool) -> None:
+        """Queue everything for a new destination, and every item's metadata if the predefined part has changed."""
         before = self.db.execute("SELECT destination, described FROM jobs WHERE id = ?", (self.job,)).fetchone()
         values = {"job": self.job, "destination": destination, "described": described}
         with transaction(self.db):
             if not deleting:
-                self._reprieve()
+                self._cancel_deletions()
             if before[0] != destination:
                 self.db.execute("DELETE FROM held WHERE job = :job", values)
                 self.db.execute(
-                    f"""UPDATE items SET state = {OWED}, run = NULL, sha256 = NULL, delivered = NULL, receipt = NULL,
+                    f"""UPDATE items SET state = {PENDING}, run = NULL, sha256 = NULL, delivered = NULL, receipt = NULL,
                     error = NULL WHERE {OF_JOB}""",
                     values,
                 )
             elif before[1] != described:
-                self.db.execute(f"UPDATE items SET state = {OWED} WHERE state = {DONE} AND {OF_JOB}", values)
+                self.db.execute(f"UPDATE items SET state = {PENDING} WHERE state = {DONE} AND {OF_JOB}", values)
             if before != (destination, described):
                 self.db.execute(
                     "UPDATE jobs SET destination = :destination, described = :described WHERE id = :job", values
                 )
 
     def destination(self) -> str | None:
-        """What `aim` was last given."""
+        """What `set_destination` was last given."""
         return self.db.execute("SELECT destination FROM jobs WHERE id = ?", (self.job,)).fetchone()[0]  # type: ignore[no-any-return]
 
     def adopt(self, destination: str, keys: Iterable[str]) -> None:
         """Start over at a target that holds some version of just these items. Each is looked at again, or vanishes."""
-        self.aim("", 0, deleting=True)
-        self.aim(destination, 0, deleting=True)
+        self.set_destination("", 0, deleting=True)
+        self.set_destination(destination, 0, deleting=True)
         folder_row = """INSERT INTO folders (job, path) VALUES (?, ?)
             ON CONFLICT DO UPDATE SET digest = NULL RETURNING id"""
         item_row = f"""INSERT INTO items (state, found, folder, name, likeness, delivered)
-            VALUES ({OWED}, 0, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET delivered = excluded.delivered"""
+            VALUES ({PENDING}, 0, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET delivered = excluded.delivered"""
         parts, now = (key.rpartition("/") for key in keys), time.time()
         while page := list(islice(parts, 8 * PAGE)):
             with transaction(self.db):
                 for folder, members in groupby(page, itemgetter(0)):
                     [(number,)] = self.db.execute(folder_row, (self.job, encode(folder)))
-                    rows = [(number, encode(name), likeness(self.job, folder, name), now) for _, _, name in members]
+                    rows = [
+                        (number, encode(name), collision_key(self.job, folder, name), now) for _, _, name in members
+                    ]
                     self.db.executemany(item_row, rows)
 
-    def _reprieve(self) -> None:
+    def _cancel_deletions(self) -> None:
         """A hold stays on record, in case deleting is switched on again. A confirmation does not."""
         self.db.execute(f"DELETE FROM held WHERE job = ? AND hold = {RELEASED}", (self.job,))
         self.db.execute(
             f"""UPDATE items INDEXED BY items_open SET state = {DONE}, fingerprint = NULL, error = NULL
-            WHERE state != 0 AND state IN ({HELD}, {DOOMED}) AND {OF_JOB}""",
+            WHERE state != 0 AND state IN ({HELD}, {DELETE_PENDING}) AND {OF_JOB}""",
             {"job": self.job},
         )
 
@@ -133,9 +138,9 @@ class Ledger:
         return count_open(self.db, self.job, *states)
 
     def undelivered(self) -> list[Item]:
-        """Up to a page of the owed items of which the target has no version."""
+        """Up to a page of the pending items of which the target has no version."""
         query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
-            WHERE i.state != 0 AND i.state = {OWED} AND i.delivered IS NULL AND f.job = ? LIMIT {PAGE}"""
+            WHERE i.state != 0 AND i.state = {PENDING} AND i.delivered IS NULL AND f.job = ? LIMIT {PAGE}"""
         return [_item(row) for row in self.db.execute(query, (self.job,))]
 
     def queue(self, state: int, run: int) -> Iterator[list[Item]]:
@@ -145,7 +150,7 @@ class Ledger:
         """
         query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
             WHERE i.state != 0 AND (i.folder, i.state, i.name) > (?, ?, ?) AND i.state = ? AND f.job = ?
-            AND {"i.run = -?" if state == DOOMED else "i.run IS NOT ?"}
+            AND {"i.run = -?" if state == DELETE_PENDING else "i.run IS NOT ?"}
             ORDER BY i.folder, i.state, i.name LIMIT {PAGE}"""
         folder, name = 0, b""
         while items := [_item(row) for row in self.db.execute(query, (folder, state, name, state, self.job, run))]:
@@ -153,14 +158,28 @@ class Ledger:
             self._update("run = ?", [(run, *item.row) for item in items])
             yield items
 
-    def twins(self, likenesses: Sequence[int]) -> dict[int, list[Item]]:
-        """The groups of two or more items that share one of *likenesses*."""
+    def next_locators(self, item: Item, limit: int) -> list[str]:
+        """Return those of the items that `queue` gives after *item*, in its folder."""
+        query = f"""SELECT locator FROM items INDEXED BY items_open
+            WHERE state != 0 AND folder = ? AND state = {PENDING} AND name > ? ORDER BY name LIMIT ?"""
+        return [locator for (locator,) in self.db.execute(query, (*item.row, limit))]
+
+    def is_claimed(self, item: Item) -> bool:
+        """Return whether another job with the same destination offers the key of *item*."""
+        query = f"""SELECT j.name FROM jobs own JOIN jobs j USING (destination) JOIN folders f ON f.job = j.id
+            JOIN items i ON i.folder = f.id
+            WHERE own.id = ? AND j.id != own.id AND f.path = ? AND i.name = ? AND i.state IN ({DONE}, {PENDING})"""
+        rows = self.db.execute(query, (self.job, encode(item.folder), encode(item.name))).fetchall()
+        return any(name in self.peers for (name,) in rows)
+
+    def collisions(self, keys: Sequence[int]) -> dict[int, list[Item]]:
+        """The groups of two or more items that share one of *keys*."""
         query = """SELECT likeness FROM items WHERE likeness IN (SELECT value FROM json_each(?))
             GROUP BY likeness HAVING count(*) > 1"""
         members = f"{_ITEMS} items i CROSS JOIN folders f ON f.id = i.folder WHERE i.likeness = ? AND f.job = ?"
         return {
-            likeness: [_item(row) for row in self.db.execute(members, (likeness, self.job))]
-            for (likeness,) in self.db.execute(query, (json.dumps(likenesses),)).fetchall()
+            key: [_item(row) for row in self.db.execute(members, (key, self.job))]
+            for (key,) in self.db.execute(query, (json.dumps(keys),)).fetchall()
         }
 
     def below(self, item: Item) -> list[Item]:
@@ -170,21 +189,21 @@ class Ledger:
             WHERE f.job = ?1 AND f.path >= ?2 AND f.path < ?4 AND (f.path = ?2 OR f.path > ?3)"""
         return [_item(row) for row in self.db.execute(query, (self.job, path, path + b"/", path + b"0"))]
 
-    def doubt(self, parcels: Sequence[Parcel], durably: bool = True) -> None:
+    def invalidate_before_change(self, parcels: Sequence[Parcel], durably: bool = True) -> None:
         """Forget what the target holds, before changing it: after a crash it may hold either version."""
         if replacing := [parcel for parcel in parcels if parcel.item.sha256 and parcel.action != "verify"]:
             self.db.execute(f"PRAGMA synchronous = {'FULL' if durably else 'NORMAL'}")
-            self.distrust([parcel.item for parcel in replacing if parcel.action != "describe"])
+            self.invalidate_hash([parcel.item for parcel in replacing if parcel.action != "describe"])
             self._update("described = NULL", [parcel.item.row for parcel in replacing if parcel.action == "describe"])
             self.db.execute("PRAGMA synchronous = NORMAL")
 
-    def distrust(self, items: Sequence[Item]) -> None:
+    def invalidate_hash(self, items: Sequence[Item]) -> None:
         self._update("sha256 = NULL", [item.row for item in items])
 
-    def owe(self, items: Sequence[Item]) -> None:
+    def resend(self, items: Sequence[Item]) -> None:
         """Send *items* again, in this run."""
         rows = [item.row for item in items]
-        self._update(f"state = {OWED}, sha256 = NULL, run = -abs(run)", rows, f"state IN ({DONE}, {OWED})")
+        self._update(f"state = {PENDING}, sha256 = NULL, run = -abs(run)", rows, f"state IN ({DONE}, {PENDING})")
 
     def confirm(self, parcels: Sequence[Parcel], data_only: bool = False) -> None:
         """Record what the target now holds."""
@@ -194,7 +213,7 @@ class Ledger:
             receipt = coalesce(?, receipt), error = NULL""",
             [
                 (
-                    DONE if now else OWED,
+                    DONE if now else PENDING,
                     parcel.document.sha256,
                     parcel.document.size,
                     parcel.described if now else None,
@@ -207,7 +226,7 @@ class Ledger:
             ],
         )
 
-    def settle(self, items: Sequence[Item]) -> None:
+    def mark_unchanged(self, items: Sequence[Item]) -> None:
         """The target already has *items* as they are."""
         self._update(f"state = {DONE}, error = NULL", [item.row for item in items])
 
@@ -221,20 +240,20 @@ class Ledger:
     def drop(self, items: Sequence[Item]) -> None:
         """The source no longer offers *items*. If it does again, they are looked at anew."""
         self._update(f"state = {DONE}, fingerprint = NULL, error = NULL", [item.row for item in items])
-        self._distrust_digests(items)
+        self._invalidate_digests(items)
 
     def remove(self, items: Sequence[Item]) -> None:
         """The target has confirmed that *items* are deleted."""
         with transaction(self.db):
             self.db.executemany(f"DELETE FROM items WHERE {_ROW}", [item.row for item in items])
             self.end_hold([item.row for item in items])
-            self._distrust_digests(items)
+            self._invalidate_digests(items)
 
     def end_hold(self, rows: Iterable[tuple[int, bytes]]) -> None:
         """These items have returned, or are deleted."""
         self.db.executemany(f"DELETE FROM held WHERE job = {self.job} AND scope = x'' AND {_ROW}", rows)
 
-    def _distrust_digests(self, items: Sequence[Item]) -> None:
+    def _invalidate_digests(self, items: Sequence[Item]) -> None:
         self.db.executemany("UPDATE folders SET digest = NULL WHERE id = ?", {item.row[:1] for item in items})
 
     def _update(self, assignments: str, rows: Sequence[tuple[Any, ...]], condition: str = "true") -> None:

@@ -4,15 +4,15 @@ import json
 import sqlite3
 from typing import Any
 
+from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import decode, encode
-from loops_agent.state.likeness import likeness
 from loops_agent.text import redacted, url_key
 
 _OF_URLS = "job IN (SELECT job FROM memos WHERE key GLOB 'documents*' OR key GLOB 'resources *')"
 
 
 def redact_addresses(db: sqlite3.Connection) -> None:
-    """Take tokens out of the web addresses that name items, and owe the metadata that had them."""
+    """Take tokens out of the web addresses that name items, and queue the metadata that had them."""
     db.execute("PRAGMA secure_delete = ON")
     _redact_items(db)
     _redact_memos(db)
@@ -28,7 +28,7 @@ def _redact_items(db: sqlite3.Connection) -> None:
             db.execute(
                 """UPDATE items SET name = ?, likeness = ?, locator = ?, error = NULL, described = NULL,
                 state = iif(state = 0 AND fingerprint NOT NULL, 1, state) WHERE folder = ? AND name = ?""",
-                (encode(name), likeness(job, "", name), key, folder, blob),
+                (encode(name), collision_key(job, "", name), key, folder, blob),
             )
             db.execute(
                 "UPDATE held SET name = ? WHERE (job, folder, name) = (?, ?, ?)", (encode(name), job, folder, blob)

@@ -31,11 +31,11 @@ def overview(db: sqlite3.Connection, config: Config, most: int | None = None) ->
     migrate(db, PLANS)
     numbers, history, jobs = dict(db.execute("SELECT name, id FROM jobs")), History(db), []
     pauses, now = load_pauses(db), time.time()
-    owed, waiting = tally(db, most)
+    queued, waiting = tally(db, most)
     for name in (*config.jobs, *config.disabled):
         number, job = numbers.get(name, 0), config.jobs.get(name)
         last = next((result for result in history.recent(name, 2, dry_runs=False) if result.status != "running"), None)
-        pending, held = owed[number], waiting[number]
+        pending, held = queued[number], waiting[number]
         if job is None:
             jobs.append(JobOverview(name, "", "disabled", pending, held, last, config.disabled[name]))
             continue

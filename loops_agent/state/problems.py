@@ -4,17 +4,17 @@ import sqlite3
 from typing import Literal
 
 from loops_agent.state.database import Schema, encode, transaction
-from loops_agent.state.schema import DOOMED, HELD, IGNORED, OWED
+from loops_agent.state.schema import DELETE_PENDING, HELD, IGNORED, PENDING
 from loops_agent.state.search import ENTRY_COLUMNS, Entry, entry_from
 
-# Without it, the few that failed would have to be found among all that are owed.
+# Without it, the few that failed would have to be found among all that are pending.
 PROBLEMS = Schema(
     "problems", [f"CREATE INDEX items_troubled ON items (folder, state) WHERE error IS NOT NULL OR state = {HELD}"]
 )
 MAX_COUNT = 10_000
 Trouble = Literal["failed", "ignored", "held"]
 _CONDITIONS: dict[Trouble, str] = {
-    "failed": f"i.error IS NOT NULL AND i.state IN ({OWED}, {DOOMED})",
+    "failed": f"i.error IS NOT NULL AND i.state IN ({PENDING}, {DELETE_PENDING})",
     "ignored": f"i.error IS NOT NULL AND i.state = {IGNORED}",
     "held": f"i.state = {HELD}",
 }
@@ -42,7 +42,7 @@ def set_ignored(db: sqlite3.Connection, job: str, ignored: bool, item: tuple[str
     if item:
         rows += " AND f.path = :folder AND i.name = :name"
         values = {"folder": encode(item[0]), "name": encode(item[1])}
-    before, after = (OWED, IGNORED) if ignored else (IGNORED, OWED)
+    before, after = (PENDING, IGNORED) if ignored else (IGNORED, PENDING)
     with transaction(db):
         query = f"UPDATE items SET state = {after} WHERE state = {before} AND (folder, name) IN ({rows})"
         return db.execute(query, {"job": job, **values}).rowcount

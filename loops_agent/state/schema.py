@@ -5,10 +5,10 @@ from loops_agent.state.migrations import redact_addresses
 
 # `items.state`. A vanished item that is not to be deleted stays DONE, so that it is recognised if it returns.
 DONE = 0
-OWED = 1
+PENDING = 1
 IGNORED = 2  # it failed, and the user does not want it tried again until it changes
 HELD = 3  # it vanished, and its deletion waits for confirmation
-DOOMED = 4  # its deletion is owed
+DELETE_PENDING = 4  # its deletion is pending
 
 LEDGER = Schema(
     "ledger",

@@ -13,7 +13,7 @@ from msgspec import Struct
 from loops_agent.items import Item
 from loops_agent.state.database import Schema, decode, encode, migrate
 from loops_agent.state.ledger import ITEM_COLUMNS, item_from
-from loops_agent.state.schema import DONE, DOOMED, HELD, IGNORED, OWED
+from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, IGNORED, PENDING
 from loops_agent.text import printable
 
 # Only some items have a path of their own, and looking for one in each row would double the time of a search.
@@ -21,7 +21,13 @@ INDEXES = Schema("search", ["CREATE INDEX items_placed ON items (folder, path) W
 MAX_WORDS = 10
 State = Literal["delivered", "owed", "failed", "ignored", "held", "doomed", "deleted", "dropped"]
 ENTRY_COLUMNS = "j.name, f.path, i.name, i.path, i.state, i.delivered, i.size, i.sha256, i.error"
-_STATES: dict[int, State] = {DONE: "delivered", OWED: "owed", IGNORED: "ignored", HELD: "held", DOOMED: "doomed"}
+_STATES: dict[int, State] = {
+    DONE: "delivered",
+    PENDING: "owed",
+    IGNORED: "ignored",
+    HELD: "held",
+    DELETE_PENDING: "doomed",
+}
 _REAL_RUNS = "CROSS JOIN runs r ON r.id = c.run AND NOT r.dry_run CROSS JOIN jobs j ON j.id = r.job"
 
 
@@ -39,7 +45,7 @@ class Entry(Struct):
     error: str | None = None
 
 
-class Happening(Struct):
+class ItemEvent(Struct):
     """`what` is created, updated, deleted, or the level of a line of the log."""
 
     at: float
@@ -65,7 +71,7 @@ def entry_from(row: Sequence[Any]) -> Entry:
     job, folder, name, path, number, delivered, size, sha256, error = row
     folder, name, state = decode(folder), decode(name), _STATES[number]
     shown = decode(path).rpartition("/")[::2] if path else (folder, name)
-    if number == OWED and error:
+    if number == PENDING and error:
         state = "failed"
     elif number == DONE and not delivered:
         state = "dropped"
@@ -149,7 +155,9 @@ def _row(db: sqlite3.Connection, columns: str, job: str, folder: str, name: str)
     return db.execute(query, (job, encode(folder), encode(name))).fetchone()
 
 
-def story(db: sqlite3.Connection, job: str, folder: str, name: str, limit: int) -> tuple[Entry | None, list[Happening]]:
+def item_history(
+    db: sqlite3.Connection, job: str, folder: str, name: str, limit: int
+) -> tuple[Entry | None, list[ItemEvent]]:
     """The item as it stands, and what any job did with that key, the newest first."""
     changes = f"""SELECT c.at, j.name, c.run, c.change FROM changes c {_REAL_RUNS}
         WHERE c.folder = ? AND instr(c.names, ?) ORDER BY c.rowid DESC LIMIT ?"""
@@ -157,7 +165,7 @@ def story(db: sqlite3.Connection, job: str, folder: str, name: str, limit: int) 
         WHERE c.item = ? ORDER BY c.rowid DESC LIMIT ?"""
     rows = db.execute(changes, (encode(folder), encode(f"\0{name}\0"), limit)).fetchall()
     rows += db.execute(events, (encode(f"{folder}/{name}" if folder else name), limit))
-    happened = [Happening(*row) for row in sorted(rows, reverse=True)[:limit]]
+    happened = [ItemEvent(*row) for row in sorted(rows, reverse=True)[:limit]]
     entry = entry_from(row) if (row := _row(db, ENTRY_COLUMNS, job, folder, name)) else None
     if not entry and (last := next((each for each in happened if each.what == "deleted"), None)):
         entry = _deleted(job, folder, name, last.at)

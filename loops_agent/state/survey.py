@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from loops_agent.items import UNSURE, Covered, Fingerprint, Item, Listing, Skipped
+from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import encode, insert, transaction
 from loops_agent.state.guard import RELEASED, DeletionGuard, Loss
 from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_from
-from loops_agent.state.likeness import likeness
-from loops_agent.state.schema import DONE, DOOMED, HELD, IGNORED, OWED
+from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, IGNORED, PENDING
 
 _KNOWN = f"SELECT i.name, i.state, i.fingerprint, i.run, i.origin, {ITEM_COLUMNS} FROM items i WHERE i.folder = ?"
 _BELOW = "SELECT id FROM folders WHERE job = :job AND path >= :path AND path < :high AND (path = :path OR path > :low)"
@@ -25,7 +25,7 @@ class Survey:
     """One crawl's findings. Sets of keys live in temporary tables, so memory does not grow with the source.
 
     When *sending*, the run takes up the items that `compare` returns; else they are only queued. With *exact*, what
-    the gate leaves out counts as vanished.
+    the filters leave out counts as vanished.
     """
 
     def __init__(self, ledger: Ledger, run: int, *, sending: bool, deleting: bool, exact: bool, verify: bool) -> None:
@@ -46,16 +46,16 @@ class Survey:
             )
 
     def compare(self, listings: Sequence[Listing]) -> list[Item]:
-        """Record as owed, and return, the items that need a closer look."""
-        owed: list[Item] = []
+        """Record as pending, and return, the items that need a closer look."""
+        pending: list[Item] = []
         with transaction(self._db):
             for listing in listings:
                 self.unchanged += listing.unchanged
                 if listing.fingerprints or (self._deleting and (listing.whole or listing.left_out)):
-                    owed += self._compare(listing)
+                    pending += self._compare(listing)
                 if listing.memo:
                     self._ledger.remember(listing.memo)
-        return owed
+        return pending
 
     def _compare(self, listing: Listing) -> list[Item]:
         db, job, path = self._db, self._ledger.job, encode(listing.folder)
@@ -86,7 +86,7 @@ class Survey:
             self._ledger.end_hold((folder, name) for name in (*names, *map(encode, kept)))
         if found and listing.whole and not listing.locators and not self._verify:
             offered = self._unsettled(folder, offered)
-        owed = self._record(listing, folder, offered, self._known(folder, list(offered)) if found else {})
+        pending = self._record(listing, folder, offered, self._known(folder, list(offered)) if found else {})
         all_seen = (
             first_visit
             and listing.whole
@@ -100,13 +100,13 @@ class Survey:
             if listing.whole and self._vanish("SELECT * FROM unseen WHERE folder = :id", {"id": folder}):
                 digest = None
         db.execute("UPDATE folders SET digest = ? WHERE id = ? AND digest IS NOT ?", (digest, folder, digest))
-        return owed
+        return pending
 
     def _keep(self, condition: str, rows: Sequence[Any]) -> None:
         """Call off the deletion of these items."""
         self._db.executemany(
             f"""UPDATE items SET state = {DONE}, fingerprint = NULL, error = NULL
-            WHERE state IN ({HELD}, {DOOMED}) AND {condition}""",
+            WHERE state IN ({HELD}, {DELETE_PENDING}) AND {condition}""",
             rows,
         )
 
@@ -128,14 +128,14 @@ class Survey:
         return known
 
     def _record(self, listing: Listing, folder: int, offered: Offered, known: dict[bytes, Any]) -> list[Item]:
-        owed, new, changed, moved = [], [], [], []
+        pending, new, changed, moved = [], [], [], []
         job, run, path, origin = self._ledger.job, self._run, listing.folder, listing.origin
         for blob, (name, fingerprint) in offered.items():
             locator = listing.locators.get(name)
             if (row := known.get(blob)) is None:
                 item = Item(path, name, (folder, blob))
-                mark = likeness(job, path, name)
-                new.append((OWED, self._number, folder, blob, fingerprint, mark, run, locator, origin))
+                mark = collision_key(job, path, name)
+                new.append((PENDING, self._number, folder, blob, fingerprint, mark, run, locator, origin))
             else:
                 if row[1] == IGNORED:
                     same = str(row[2]).partition(UNSURE)[0] == str(fingerprint).partition(UNSURE)[0]
@@ -149,11 +149,11 @@ class Survey:
                 item = item_from(path, name, (folder, blob), row[5:])
                 changed.append((fingerprint, run, locator, origin, folder, blob))
             item.locator, item.document, item.listed = locator, listing.documents.get(name), True
-            owed.append(item)
+            pending.append(item)
         insert(self._db, "items (state, found, folder, name, fingerprint, likeness, run, locator, origin)", new)
         for statement, rows in (
             (
-                f"""UPDATE items SET state = {OWED}, fingerprint = ?, run = coalesce(?, run), locator = ?, origin = ?
+                f"""UPDATE items SET state = {PENDING}, fingerprint = ?, run = coalesce(?, run), locator = ?, origin = ?
                 WHERE folder = ? AND name = ?""",
                 changed,
             ),
@@ -161,7 +161,7 @@ class Survey:
         ):
             if rows:
                 self._db.executemany(statement, rows)
-        return owed
+        return pending
 
     def _scope(self, folder: str) -> dict[str, Any]:
         path = encode(folder)
@@ -190,8 +190,8 @@ class Survey:
             if covered.root:
                 self._roots.append(covered.folder)
 
-    def condemn(self, roots: Iterable[str], confirmed: int, complete: bool, guarded: bool = True) -> str | None:
-        """Owe the deletion of what has vanished, or hold it back and say why.
+    def queue_deletions(self, roots: Iterable[str], confirmed: int, complete: bool, guarded: bool = True) -> str | None:
+        """Queue the deletion of what has vanished, or hold it back and say why.
 
         *confirmed* is the number of the hold to release. A *complete* crawl has seen all that the job names.
         """
@@ -209,13 +209,17 @@ class Survey:
                 db.execute("DELETE FROM held WHERE job = :job", values)
             reason = self._guard.review(self._losses(roots) if guarded else (), confirmed)
             waiting = f"(folder, name) IN ({_HELD} AND hold != {RELEASED})"
-            db.execute(f"UPDATE items SET state = {DOOMED}, run = -:run WHERE {_VANISHED} AND NOT {waiting}", values)
+            db.execute(
+                f"UPDATE items SET state = {DELETE_PENDING}, run = -:run WHERE {_VANISHED} AND NOT {waiting}", values
+            )
             if self._has_hold or reason:
                 db.execute(f"UPDATE items SET state = {HELD}, error = NULL WHERE {waiting} AND state != {HELD}", values)
-                db.execute(f"UPDATE items SET state = {DOOMED} WHERE (folder, name) IN ({_HELD} AND hold = 0)", values)
+                db.execute(
+                    f"UPDATE items SET state = {DELETE_PENDING} WHERE (folder, name) IN ({_HELD} AND hold = 0)", values
+                )
             if complete:  # so these are in a folder that is left out now, or no longer named
                 unseen = f"""SELECT folder, name FROM items INDEXED BY items_open
-                    WHERE state != 0 AND state = {DOOMED} AND {OF_JOB} AND NOT {_VANISHED}"""
+                    WHERE state != 0 AND state = {DELETE_PENDING} AND {OF_JOB} AND NOT {_VANISHED}"""
                 rows = db.execute(unseen, values).fetchall()
                 self._keep("folder = ? AND name = ?", rows)
                 self._ledger.end_hold(rows)

@@ -10,7 +10,7 @@ import certifi
 import sqlalchemy as sa
 
 from loops_agent.errors import AgentError
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.tables import address
 from loops_agent.tables.cascade import Link, Relation
 from loops_agent.tables.settings import Database
@@ -147,12 +147,12 @@ class AlchemyTable(SqlTable):
 class AlchemyStore(SqlStore):
     table_class = AlchemyTable
 
-    def __init__(self, settings: Database, run: Run, writing: bool) -> None:
+    def __init__(self, settings: Database, run: Context, writing: bool) -> None:
         found = address.parse(settings.url)
         self.title, self.run, self.schema = settings.url, run, settings.schema or None
         self.writing = writing
         self.ordered = not writing  # a source gives its rows by primary key, so that new files are in that order
-        password = run.secrets.get(settings)
+        password = run.secret(settings)
         try:
             url = sa.make_url(settings.url).set(password=password)
             if found.backend == "postgresql":

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from loops_agent.tables.store import Row
-
+Row = tuple[Any, ...]
 CHUNK = 200
 
 

@@ -95,7 +95,7 @@ class Comparison:
         for rows, _ in source:
             waiting.update(zip(map(key, rows), rows, strict=True))
             if len(waiting) != (count := count + len(rows)):
-                row, both = self._twins(source)
+                row, both = self._duplicates(source)
                 raise Duplicate(True, row, [place[1] for place in both] if split else both)
         places_by_key: dict[Any, Any] = {}
         matched: set[Any] = set()
@@ -106,7 +106,7 @@ class Comparison:
             news = list(map(waiting.pop, keys, repeat(None)))
             if news == rows:
                 continue
-            updates, sources, gone, doomed = [], [], [], []
+            updates, sources, gone, gone_places = [], [], [], []
             for new, old, place, its in compress(zip(news, rows, places, keys, strict=True), map(ne, news, rows)):
                 if new is not None:
                     places_by_key = places_by_key or self._places(source, split)
@@ -118,9 +118,9 @@ class Comparison:
                 if its in matched:
                     raise Duplicate(False, old, [place])
                 gone.append(old)
-                doomed.append(place)
+                gone_places.append(place)
             self.updates.add(Batch(updates, sources))
-            self.deletes.add(Batch(gone, doomed))
+            self.deletes.add(Batch(gone, gone_places))
         return waiting
 
     def _places(self, source: Iterable[Batch], split: bool) -> dict[Any, Any]:
@@ -129,7 +129,7 @@ class Comparison:
             found.update(zip(map(self._key, rows), map(itemgetter(1), places) if split else places, strict=True))
         return found
 
-    def _twins(self, source: Iterable[Batch]) -> tuple[Row, list[Any]]:
+    def _duplicates(self, source: Iterable[Batch]) -> tuple[Row, list[Any]]:
         seen: dict[Any, Any] = {}
         for rows, places in source:
             for row, place in zip(rows, places, strict=True):

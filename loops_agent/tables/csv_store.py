@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from loops_agent.durable import replacing
 from loops_agent.errors import AgentError, Cancelled, SourceUnavailable, cause
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.tables import exports, formulas
 from loops_agent.tables.csv_reader import DELIMITERS, CsvReader, Layout, stamp
 from loops_agent.tables.forms import as_text
@@ -146,7 +146,7 @@ def _cells(rows: Sequence[Row], commas: list[bool]) -> Iterator[Sequence[str]]:
 class CsvStore(Store):
     textual = True
 
-    def __init__(self, settings: Csv, run: Run, writing: bool) -> None:
+    def __init__(self, settings: Csv, run: Context, writing: bool) -> None:
         self.settings, self.run, self.writing = settings, run, writing
         self.title = self.path = run.home.resolve(settings.path)
         exists = os.path.exists(self.path)
@@ -204,7 +204,7 @@ class CsvStore(Store):
             os.fsync(file.fileno())
         for table, _ in self._written:
             table.check_unchanged()
-        if not self.single and self.run.config.machine:  # else it is a command without a configuration
+        if not self.single and self.run.machine:  # else it is a command without a configuration
             with self.run.holding("exports"):
                 exports.remember(self.run.home, self.opened)
         self._drafts.close()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import compress
 
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.state.database import connect, encode
 from loops_agent.state.guard import DeletionGuard, Loss, current_hold
 from loops_agent.state.jobs import job_id

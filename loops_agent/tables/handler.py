@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from msgspec import structs
 
 from loops_agent.errors import AgentError
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.tables import report
 from loops_agent.tables.deletions import Deletions
 from loops_agent.tables.importer import Importer

@@ -2,23 +2,31 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from loops_agent.errors import AgentError
+from loops_agent.run.run import Run
 from loops_agent.state.guard import Loss
 from loops_agent.tables import mapping
 from loops_agent.tables.compare import Comparison, Duplicate
 from loops_agent.tables.deletions import Deletions, within
-from loops_agent.tables.job import TableOptions
+from loops_agent.tables.job import TableJob, TableOptions
 from loops_agent.tables.reading import Normalized, Reading
 from loops_agent.tables.report import TableReport
 from loops_agent.tables.spool import Scratch, Spool
-from loops_agent.tables.store import Batch, Changes, Refused, Table, need
-
-if TYPE_CHECKING:
-    from loops_agent.tables.handler import Handler
+from loops_agent.tables.store import Batch, Changes, Refused, Store, Table, need
 
 Record = dict[str, Any]
+
+
+class Sync(Protocol):
+    """What an importer needs of its `Handler`."""
+
+    run: Run
+    job: TableJob
+    source: Store
+    target: Store
+    pretends: bool
 
 
 class _First:
@@ -40,7 +48,7 @@ class Importer:
 
     added_fields: ClassVar[Sequence[str]] = ()  # that `normalize_source_object` gives beyond the source's columns
 
-    def __init__(self, handler: "Handler", name: str, options: TableOptions) -> None:
+    def __init__(self, handler: Sync, name: str, options: TableOptions) -> None:
         self.handler, self.run, self.job = handler, handler.run, handler.job
         self.name, self.options = name, options
         self.source, self.target = self._tables()

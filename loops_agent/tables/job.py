@@ -1,16 +1,14 @@
 """The keys of a job whose source offers rows."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from loops_agent.config.convert import Problems, choice
 from loops_agent.config.model import SourceJob
 from loops_agent.config.schedule import zone
 from loops_agent.config.settings import Settings, about
 from loops_agent.errors import AgentError, cause
-
-if TYPE_CHECKING:
-    from loops_agent.run.context import Run
+from loops_agent.registry import resolve
 
 TYPES = ("text", "integer", "decimal", "float", "boolean", "date", "datetime", "time", "uuid", "json", "binary")
 
@@ -96,7 +94,5 @@ class TableJob(SourceJob, kw_only=True, frozen=True):
         limits = ("max_create", "max_update", "max_delete", "max_total")
         Problems({name: "A limit is 0 or more." for name in limits if (getattr(self, name) or 0) < 0}).raise_any()
 
-    def perform(self, run: "Run") -> None:
-        from loops_agent.tables.handler import Handler
-
-        subclass(self.handler, Handler)(run, self).process()
+    def perform(self, run: Any) -> None:
+        subclass(self.handler, resolve("tables.handler:Handler"))(run, self).process()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loops_agent.errors import AgentError, Gone
 from loops_agent.items import Document, Finding, Item, Listing, Skipped
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.run.contracts import Crawler
 from loops_agent.tables.mapping import USUAL_KEYS
 from loops_agent.tables.settings import Tables
@@ -13,7 +13,7 @@ from loops_agent.tables.settings import Tables
 class TableLister(Crawler):
     service = "tables"
 
-    def __init__(self, source: Tables, run: Run) -> None:
+    def __init__(self, source: Tables, run: Context) -> None:
         self._source, self._run = source, run
 
     def crawl(self) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from loops_agent.config import schedule
 from loops_agent.errors import AgentError
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.tables.compare import Duplicate
 from loops_agent.tables.forms import as_text, shown
 from loops_agent.tables.mapping import Mapping

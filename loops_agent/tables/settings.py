@@ -1,19 +1,18 @@
 """Settings of the `csv` and `database` sources and targets."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, cast
 
 from loops_agent.config.model import Source, Target
 from loops_agent.config.settings import PasswordCommand, PasswordVariable, Settings, about
 from loops_agent.errors import AgentError, ConfigError
 from loops_agent.home import Home
+from loops_agent.registry import resolve
 from loops_agent.tables import address
 from loops_agent.tables.job import TableJob
 from loops_agent.text import counted, without_password
 
 if TYPE_CHECKING:
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Crawler
     from loops_agent.tables.store import Store
 
 ROWS = frozenset({"rows"})
@@ -31,11 +30,11 @@ class Tables(Settings, kw_only=True, frozen=True):
 
     icon: ClassVar[str] = "table"
 
-    def open(self, run: "Run", *, writing: bool = False, create: bool = False) -> "Store":
+    def open(self, run: Any, *, writing: bool = False, create: bool = False) -> "Store":
         """*create* allows a missing file or folder."""
         raise NotImplementedError
 
-    def describe(self, run: "Run") -> str:
+    def describe(self, run: Any) -> str:
         with self.open(run) as store:
             names = store.names()
         listed = ", ".join(names[:10]) + (", …" if len(names) > 10 else "")
@@ -70,10 +69,8 @@ class Csv(Tables, kw_only=True, frozen=True):
         if without_password(self.path) != self.path:
             raise ConfigError({"path": "This looks like a database with its password. Choose the type “database”."})
 
-    def open(self, run: "Run", *, writing: bool = False, create: bool = False) -> "Store":
-        from loops_agent.tables.csv_store import CsvStore
-
-        return CsvStore(self, run, writing)
+    def open(self, run: Any, *, writing: bool = False, create: bool = False) -> "Store":
+        return cast("Store", resolve("tables.csv_store:CsvStore")(self, run, writing))
 
 
 class Database(Tables, kw_only=True, frozen=True):
@@ -109,24 +106,16 @@ class Database(Tables, kw_only=True, frozen=True):
         found = address.parse(self.url)
         return home.resolve(found.database) if found.backend == "sqlite" and found.driver in ("", "pysqlite") else None
 
-    def open(self, run: "Run", *, writing: bool = False, create: bool = False) -> "Store":
+    def open(self, run: Any, *, writing: bool = False, create: bool = False) -> "Store":
         if path := self.file(run.home):
-            from loops_agent.tables.sqlite import SqliteStore
-
-            return SqliteStore(path, run, writing, create)
+            return cast("Store", resolve("tables.sqlite:SqliteStore")(path, run, writing, create))
         found = address.parse(self.url)
         try:
-            from loops_agent.tables.alchemy import AlchemyStore
-
             if found.backend == "postgresql" and found.driver in ("", "psycopg"):
-                from loops_agent.tables.postgresql import PostgresqlStore
-
-                return PostgresqlStore(self, run, writing)
+                return cast("Store", resolve("tables.postgresql:PostgresqlStore")(self, run, writing))
             if found.backend in ("mysql", "mariadb"):
-                from loops_agent.tables.mysql import MysqlStore
-
-                return MysqlStore(self, run, writing)
-            return AlchemyStore(self, run, writing)
+                return cast("Store", resolve("tables.mysql:MysqlStore")(self, run, writing))
+            return cast("Store", resolve("tables.alchemy:AlchemyStore")(self, run, writing))
         except ImportError as error:
             extra = "postgresql" if found.backend == "postgresql" else "tables"
             if error.name in ("sqlalchemy", "psycopg"):
@@ -142,11 +131,9 @@ class TableSource(Source, kw_only=True, frozen=True):
     offers = ROWS
     job_model: ClassVar[Any] = TableJob
 
-    def crawler(self, run: "Run") -> "Crawler":
-        from loops_agent.tables.preview import TableLister
-
+    def crawler(self, run: Any) -> Any:
         assert isinstance(self, Tables)
-        return TableLister(self, run)
+        return resolve("tables.preview:TableLister")(self, run)
 
 
 class CsvSource(TableSource, Csv, kw_only=True, frozen=True):
@@ -179,10 +166,8 @@ class CsvTarget(Target, Csv, kw_only=True, frozen=True):
         path = home.resolve(self.path)
         return exported(home, path) if os.path.isdir(path) else [path]
 
-    def test(self, run: "Run") -> str:
-        from loops_agent.tables.csv_store import CsvStore
-
-        with CsvStore(self, run, writing=True) as store:
+    def test(self, run: Any) -> str:
+        with resolve("tables.csv_store:CsvStore")(self, run, writing=True) as store:
             store.check_writable()
             exists = os.path.exists(store.path)
         return f"Files can be written. {self.describe(run) if exists else 'The first run makes them.'}"
@@ -201,5 +186,5 @@ class DatabaseTarget(Target, Database, kw_only=True, frozen=True):
         path = self.file(home)
         return [path + suffix for suffix in ("", "-journal", "-wal", "-shm")] if path else []
 
-    def test(self, run: "Run") -> str:
+    def test(self, run: Any) -> str:
         return f"Connected. {self.describe(run)}"

@@ -8,7 +8,7 @@ from itertools import compress
 from operator import ne
 from typing import Any
 
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.tables.cascade import Cascade, Link, Relation
 from loops_agent.tables.spool import weight
 from loops_agent.tables.store import Batch, Changes, Column, Refused, Row, Store, Table
@@ -26,7 +26,7 @@ def fetched(fetch: Callable[[int], Sequence[Any]]) -> Iterator[list[tuple[Any, .
 
 
 class SqlStore(Store):
-    run: Run
+    run: Context
 
     @abstractmethod
     def savepoint(self) -> AbstractContextManager[Any]:

@@ -12,7 +12,7 @@ from operator import itemgetter, methodcaller
 from typing import Any
 
 from loops_agent.errors import AgentError
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.tables.cascade import Link, Relation
 from loops_agent.tables.forms import NAN, as_text
 from loops_agent.tables.sql import Columns, SqlStore, SqlTable, fetched
@@ -164,7 +164,7 @@ class SqliteTable(SqlTable):
 
 
 class SqliteStore(SqlStore):
-    def __init__(self, path: str, run: Run, writing: bool, create: bool) -> None:
+    def __init__(self, path: str, run: Context, writing: bool, create: bool) -> None:
         self.title, self.run = path, run
         self._dangling: Counter[tuple[str, int | None, str]] | None = None  # before the checks were deferred
         self._new = not os.path.exists(path)

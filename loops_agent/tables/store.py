@@ -5,15 +5,13 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
 from loops_agent.config.convert import suggestion
 from loops_agent.errors import AgentError
-
-if TYPE_CHECKING:
-    from loops_agent.tables.cascade import Cascade
+from loops_agent.tables.cascade import Cascade
 
 Row = tuple[Any, ...]
 Values = Callable[[str], Iterable[Sequence[Any]]]  # what the source has for a column, in batches
@@ -102,7 +100,7 @@ class Table(ABC):
         """Raise `AgentError` if what was read may be only a part. Asked of a source before rows are deleted."""
         return
 
-    def cascade(self) -> "Cascade | None":
+    def cascade(self) -> Cascade | None:
         """For a target: finds the rows that the database deletes or changes together with rows of this table."""
         return None
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from loops_agent.config import store
 from loops_agent.home import Home
-from loops_agent.run.context import Options, Run
-from loops_agent.run.execute import execute
+from loops_agent.run.run import Options, Run
+from loops_agent.run.runner import execute
 from loops_agent.state.database import connect
 from loops_agent.state.history import History, Result
 

@@ -7,7 +7,7 @@ from loops_agent.crawler.job import CrawlJob
 from loops_agent.errors import SourceUnavailable
 
 if TYPE_CHECKING:
-    from loops_agent.run.context import Run
+    from loops_agent.run.run import Run
 
 
 class TransferJob(TargetJob, kw_only=True, frozen=True):
@@ -17,15 +17,15 @@ class TransferJob(TargetJob, kw_only=True, frozen=True):
     service = "transporter"
 
     def summary(self) -> str:
-        return f"What is owed → {self.target}"
+        return f"What is pending → {self.target}"
 
-    def delivers_owed(self) -> bool:
+    def delivers_pending(self) -> bool:
         return True
 
     def perform(self, run: "Run") -> None:
-        from loops_agent.run.execute import exclusively
+        from loops_agent.run.runner import exclusively
         from loops_agent.state.ledger import Ledger
-        from loops_agent.state.schema import DOOMED, OWED
+        from loops_agent.state.schema import DELETE_PENDING, PENDING
 
         jobs = {n: j for n, j in run.config.jobs.items() if isinstance(j, CrawlJob) and j.target == self.target}
         unreadable = None
@@ -38,7 +38,7 @@ class TransferJob(TargetJob, kw_only=True, frozen=True):
                         unreadable = error
         finally:
             if not run.options.dry_run:
-                run.result.pending = sum(Ledger(run.db, name).count(OWED, DOOMED) for name in jobs)
+                run.result.pending = sum(Ledger(run.db, name).count(PENDING, DELETE_PENDING) for name in jobs)
             run.result.held = run.result.hold = 0  # they are confirmed at the job that found them
         if unreadable:
             raise unreadable

@@ -3,7 +3,7 @@
 from twisted.internet.defer import Deferred
 
 from loops_agent.config.model import Target
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.workers import RunService
 
 

@@ -8,14 +8,15 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from loops_agent.errors import AgentError, TargetUnavailable
-from loops_agent.run.context import Observer, Run
+from loops_agent.net.limiter import HostLimiter
 from loops_agent.run.pipeline import move
+from loops_agent.run.run import Observer, Run
 from loops_agent.text import counted
-from loops_agent.watches.agenda import Agenda, next_due
 from loops_agent.watches.crawler import ReportCrawler
 from loops_agent.watches.model import Directions
 from loops_agent.watches.settings import WatchSettings
 from loops_agent.watches.store import AMONG
+from loops_agent.watches.task_queue import TaskQueue, next_due
 
 if TYPE_CHECKING:
     from loops_agent.watches.queue.pool import QueuePool
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 GATHER_SECONDS = 0.02  # outcomes are recorded in batches
 DELIVER_SECONDS = 30  # a long run delivers on the way
+STARTS: dict[str, float] = {}  # a registry's limits outlast a run
 
 
 class Checking(Observer):
@@ -33,12 +35,12 @@ class Checking(Observer):
         self._told: list[int] = []
 
     def perform(self, run: Run) -> None:
-        settings, agenda = run.config.section(WatchSettings), Agenda(run.db, self._only)
+        settings, tasks_due = run.config.section(WatchSettings), TaskQueue(run.db, self._only)
         run.observers.append(self)
         try:
             if (due := next_due(run.db)) is not None and due <= time.time():
                 with closing(_pool(run, settings)) as pool:
-                    self._check(run, settings, agenda, pool)
+                    self._check(run, settings, tasks_due, pool)
         except AgentError:  # the queue is down, which need not keep back what is ready
             with suppress(AgentError):
                 _deliver(run, settings)
@@ -49,23 +51,25 @@ class Checking(Observer):
         # Each run sees only some watches. The trouble lasts until all are well, or each run would end and reopen it.
         query = "SELECT count(*) FROM watches WHERE error IS NOT NULL AND work_id IS NOT NULL"
         failing = 0 if self._only else run.db.execute(query).fetchone()[0]
-        run.result.message = f"Checked {counted(agenda.checked, 'package')}: {counted(agenda.new, 'new version')}."
+        run.result.message = (
+            f"Checked {counted(tasks_due.checked, 'package')}: {counted(tasks_due.new, 'new version')}."
+        )
         if failing:
             run.result.status = "partial"
             run.result.message += f" The last check failed for {counted(failing, 'package')}."
 
-    def _check(self, run: Run, settings: WatchSettings, agenda: Agenda, pool: "Pool | QueuePool") -> None:
+    def _check(self, run: Run, settings: WatchSettings, tasks_due: TaskQueue, pool: "Pool | QueuePool") -> None:
         deliver_at = time.monotonic() + DELIVER_SECONDS
         while True:
-            if tasks := agenda.take(pool.window):
+            if tasks := tasks_due.take(pool.window):
                 run.expected += len(tasks)
                 pool.submit(tasks)
-            if not agenda.under_way:
+            if not tasks_due.under_way:
                 return
             run.sleep(GATHER_SECONDS)
             if outcomes := pool.outcomes(0.5):
                 run.handled += len(outcomes)
-                for purl, error in agenda.record(outcomes):
+                for purl, error in tasks_due.record(outcomes):
                     run.fail(purl, error)
             if time.monotonic() > deliver_at:
                 with suppress(AgentError):  # the last delivery of the run reports it
@@ -93,11 +97,10 @@ def _pool(run: Run, settings: WatchSettings) -> "Pool | QueuePool":
         from loops_agent.watches.queue.pool import QueuePool
 
         return QueuePool(run, settings)
-    from loops_agent.watches.pace import OWN_GATE
     from loops_agent.watches.session import Session
     from loops_agent.watches.tasks import Pool
 
-    return Pool(Session(Directions.of(settings), settings, run.home, OWN_GATE))
+    return Pool(Session(Directions.of(settings), settings, run.home, HostLimiter(STARTS)))
 
 
 def _deliver(run: Run, settings: WatchSettings) -> None:
@@ -108,9 +111,9 @@ def _deliver(run: Run, settings: WatchSettings) -> None:
     crawler = ReportCrawler(run.db)
     try:
         move(run, crawler, run.config.targets[settings.target].transporter(run))
-    except TargetUnavailable:  # the ledger owes them now
-        crawler.settle()
+    except TargetUnavailable:  # the ledger has them as pending now
+        crawler.mark_listed()
         raise
-    crawler.settle()
+    crawler.mark_listed()
     if not run.result.pending:  # an earlier delivery of this run may have left some
         run.result.status = "running"

@@ -44,7 +44,7 @@ class ReportCrawler(Crawler):
                 yield Listing(f"{kind}/{package.full_name}", {file: 1}, locators={file: locator})
         self._whole = True
 
-    def settle(self) -> None:
+    def mark_listed(self) -> None:
         """Call this when the ledger has taken in the crawl."""
         if self._whole:
             self._db.execute(f"UPDATE watch_reports SET unlisted = 0 WHERE id {AMONG}", (json.dumps(self._listed),))

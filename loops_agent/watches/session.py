@@ -10,9 +10,10 @@ from loops_agent.config.secrets import Secrets
 from loops_agent.errors import AgentError
 from loops_agent.home import Home
 from loops_agent.net import bridge
+from loops_agent.net.client import Client
+from loops_agent.net.limiter import HostLimiter
 from loops_agent.net.settings import origin
 from loops_agent.watches.model import Directions, Problem
-from loops_agent.watches.pace import Gate, Lane, PacedClient
 from loops_agent.watches.settings import WatchSettings
 
 T = TypeVar("T")
@@ -21,11 +22,10 @@ T = TypeVar("T")
 class Session:
     """Making one blocks, for the tokens. Use and close it on the thread of `bridge.reactor`."""
 
-    def __init__(self, directions: Directions, settings: WatchSettings, home: Home, gate: Gate) -> None:
+    def __init__(self, directions: Directions, settings: WatchSettings, home: Home, limiter: HostLimiter) -> None:
         self.directions, self.reactor = directions, bridge.reactor()
         self.scanning = DeferredLock()  # a scan keeps one core busy
-        self._settings, self._home, self._gate = settings, home, gate
-        self._clients: dict[str, PacedClient] = {}
+        self.client = Client(settings, home, self.reactor, limiter=limiter)
         self._known: dict[str, Any] = {}
         self._asking: dict[str, DeferredLock] = defaultdict(DeferredLock)
         self._logins: dict[str, tuple[str, str] | str] = {  # user name and token, or why there is none
@@ -40,11 +40,6 @@ class Session:
                 self._logins[login.url] = login.username, token
             except AgentError as error:
                 self._logins[login.url] = str(error)
-
-    def client(self, lane: Lane) -> PacedClient:
-        if lane.name not in self._clients:
-            self._clients[lane.name] = PacedClient(lane, self._gate, self._settings, self._home, self.reactor)
-        return self._clients[lane.name]
 
     def login(self, url: str) -> tuple[str, str] | None:
         """User name and token for the origin of *url*; of several, the one whose path fits best."""
@@ -69,5 +64,4 @@ class Session:
         return known
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+        await self.client.close()

@@ -12,7 +12,7 @@ from benchmarks.harness import ROUNDS, make_files, scaled
 from loops_agent.state.database import connect, transaction
 from loops_agent.state.history import Changed, History, Result
 from loops_agent.state.jobs import job_id
-from loops_agent.state.schema import DONE, HISTORY, LEDGER, OWED
+from loops_agent.state.schema import DONE, HISTORY, LEDGER, PENDING
 from loops_agent.testing.sandbox import Sandbox
 from support import dav
 from support.agent import running_agent
@@ -90,4 +90,4 @@ def bench_pages(folder):
 
 
 def bench_pages_owed(folder):
-    measure(folder, f"Pages, with {scaled(10_000) * 100:,} items owed and a transfer running", OWED)
+    measure(folder, f"Pages, with {scaled(10_000) * 100:,} items pending and a transfer running", PENDING)

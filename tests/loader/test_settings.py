@@ -5,9 +5,9 @@ from packaging.requirements import Requirement
 
 from loops_agent.config.convert import convert
 from loops_agent.errors import ConfigError
+from loops_agent.loader.requirements import parse_requirement
 from loops_agent.loader.settings import SoftwareJob, SoftwareSettings
 from loops_agent.loader.usage import jobs_using
-from loops_agent.loader.wishes import parse_wish
 
 HASH = "ab" * 32
 
@@ -22,7 +22,7 @@ HASH = "ab" * 32
     ],
 )
 def test_a_package_as_people_type_it(typed, line):
-    assert parse_wish(typed).line() == line
+    assert parse_requirement(typed).line() == line
 
 
 @pytest.mark.parametrize(
@@ -46,14 +46,14 @@ PIECES = [*"ab1.-_ ,[]()<>=!~*@;#\\/$\n\0", "==", " --hash=", f"sha256:{HASH}", 
 @given(st.lists(st.sampled_from(PIECES)).map("".join) | st.text())
 def test_whatever_passes_is_one_plain_requirement(text):
     try:
-        wish = parse_wish(text)
+        requirement = parse_requirement(text)
     except ValueError:
         return
-    assert parse_wish(wish.line()) == wish
-    requirement = Requirement(wish.line().partition(" --hash")[0])
-    assert (requirement.name, requirement.url, requirement.marker) == (wish.name, None, None)
-    assert wish.line()[0].isalnum()
-    assert not set(wish.line()) & set("\n\\#$/")
+    assert parse_requirement(requirement.line()) == requirement
+    parsed = Requirement(requirement.line().partition(" --hash")[0])
+    assert (parsed.name, parsed.url, parsed.marker) == (requirement.name, None, None)
+    assert requirement.line()[0].isalnum()
+    assert not set(requirement.line()) & set("\n\\#$/")
 
 
 @pytest.mark.parametrize(

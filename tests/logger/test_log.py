@@ -11,7 +11,7 @@ from loops_agent.logger import retention
 from loops_agent.logger.lines import Line
 from loops_agent.logger.logbook import Logbook
 from loops_agent.logger.settings import Destination
-from loops_agent.run.context import Options
+from loops_agent.run.run import Options
 from loops_agent.standalone import run_jobs
 from loops_agent.state.database import connect
 from loops_agent.state.history import History

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loops_agent.crawler.mail.gate import Gate
+from loops_agent.crawler.mail.filter import MailFilter
 from loops_agent.crawler.mail.headers import Header, decode_words
 from loops_agent.crawler.mail.names import attachment_name, segment
 from loops_agent.crawler.mail.settings import MailboxSource
@@ -17,7 +17,7 @@ MAIL = mail("[jira] Größe der Rechnung", cc="Zoë <zoe@example.com>", **{"from
 
 
 def passes(content=MAIL, **filters):
-    return Gate(MailboxSource(paths=["x"], **filters)).mail(Header(content), len(content)) is None
+    return MailFilter(MailboxSource(paths=["x"], **filters)).mail(Header(content), len(content)) is None
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def test_queued_mails_are_fetched_many_at_a_time(sandbox, account, tap, imap_job
     imap_job({"transfer": "later"})
     sandbox.run()
     tap.said = b""
-    assert counts(sandbox.run(owed_only=True)) == {"status": "ok", "created": 150}
+    assert counts(sandbox.run(pending_only=True)) == {"status": "ok", "created": 150}
     assert tap.said.count(b"FETCH") == 2
 
 
@@ -243,9 +243,9 @@ def test_a_wrong_password_is_tried_once(sandbox, account, tap, imap_job):
     imap_job({"transfer": "later"})
     sandbox.run()
     imap_job(password_command="echo not-this-one")
-    for owed_only in (False, True):
+    for pending_only in (False, True):
         tap.said = b""
-        result = sandbox.run(owed_only=owed_only)
+        result = sandbox.run(pending_only=pending_only)
         assert counts(result) == {"status": "failed", "pending": 2}
         assert "refused the user name or password" in result.message
         assert tap.said.count(b"LOGIN") == 1

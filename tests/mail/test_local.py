@@ -284,7 +284,7 @@ def test_whatever_happens_each_mail_that_is_left_arrives_once(tmp_path_factory, 
                     write(sandbox.files / str(name), mbox(*mails), age=60 + len(mails))
                 transfer = "later" if action == "queue" else "now"
                 sandbox.set("jobs", "job", {"source": source, "delete": delete, "transfer": transfer})
-                result = sandbox.run(owed_only=action == "send")
+                result = sandbox.run(pending_only=action == "send")
                 while result.held:
                     created += result.created - result.deleted
                     result = sandbox.run(confirm_delete=True)

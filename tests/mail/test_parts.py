@@ -105,7 +105,7 @@ def test_separate_attachments_are_linked_and_include_those_of_forwarded_mail(san
     write(sandbox.files / "a.eml", original := bytes(outer))
     local_job(attachments="separate", job={"transfer": "later"})
     sandbox.run()
-    assert counts(sandbox.run(owed_only=True)) == {"status": "ok", "created": 5}
+    assert counts(sandbox.run(pending_only=True)) == {"status": "ok", "created": 5}
     found = delivered(sandbox)
     [path] = [path for path, content in found.items() if content == original]
     attached = {name.removeprefix(path[:-4] + "/"): found[name] for name in described(sandbox, path)["attachment"]}

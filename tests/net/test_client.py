@@ -1,13 +1,23 @@
 import gzip
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
 import pytest_twisted
+from treq.client import HTTPClient
+from treq.testing import StubTreq
+from twisted.web.iweb import IAgent, IResponse
+from twisted.web.resource import Resource
+from twisted.web.util import redirectTo
+from zope.interface.verify import verifyObject
 
 from loops_agent.errors import Cancelled
-from loops_agent.net import addresses, bridge
+from loops_agent.net import addresses, bridge, curl
+from loops_agent.net.agent import CurlAgent
 from loops_agent.net.client import Client, RequestFailed, escaped
+from loops_agent.net.multi import Multi
 from loops_agent.net.settings import Connection
 from support import dav
 from support.faulty import FaultySite
@@ -161,3 +171,55 @@ def test_waiting_can_be_given_up(ask, site):
     with pytest.raises(Cancelled):
         bridge.wait(ask.client.request("GET", site.url), check)
     assert ask(site.url).status == 404
+
+
+class Echo(Resource):
+    isLeaf = True
+
+    def render(self, request):
+        if request.path == b"/old":
+            return redirectTo(b"/new", request)
+        request.setHeader("X-Method", request.method)
+        return request.path + request.content.read()
+
+
+@pytest_twisted.ensureDeferred
+async def test_requests_and_responses_pass_through_treq(sandbox):
+    from twisted.internet import reactor
+
+    client = Client(Connection(), sandbox.home, reactor, http=StubTreq(Echo()))
+    response = await client.request("POST", "http://127.0.0.1/a", body=b"-body")
+    assert (response.status, response.headers["x-method"], response.body) == (200, "POST", b"/a-body")
+    assert (await client.request("GET", "http://127.0.0.1/old")).body == b"/new"
+    with pytest.raises(RequestFailed, match="larger than the limit"):
+        await client.request("GET", "http://127.0.0.1/long", limit=3)
+    await client.close()
+
+
+@pytest_twisted.ensureDeferred
+async def test_the_agent_serves_treq_like_any_other(sandbox, site):
+    from twisted.internet import reactor
+
+    multi = Multi(reactor)
+    agent = CurlAgent(multi, curl.options(Connection(), sandbox.home, site.url))
+    verifyObject(IAgent, agent)
+    await (await HTTPClient(agent).put(f"{site.url}/a", json={"big": "x" * 200_000})).content()
+    verifyObject(IResponse, agent.latest)
+    assert await (await HTTPClient(agent).get(f"{site.url}/a")).json() == {"big": "x" * 200_000}
+    multi.close()
+
+
+def test_a_process_has_one_reactor_also_after_a_fork(site):
+    script = f"""
+import os, sys
+from loops_agent.home import Home
+from loops_agent.net import bridge, client, settings
+def status():
+    web = client.Client(settings.Connection(), Home("."), bridge.reactor())
+    return bridge.wait(web.request("GET", "{site.url}")).status
+assert status() == 404 and "twisted.internet.reactor" not in sys.modules
+if not os.fork():
+    os._exit(status() != 404)
+sys.exit(os.wait()[1])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

@@ -53,7 +53,7 @@ def test_a_plain_script_publishes_twice_in_a_row(files, tmp_path):
 
 def test_a_named_configuration_is_a_job_of_the_agent(files, sandbox):
     publisher(strategy="NEW_CHANGELIST").execute(["spam"])
-    publisher("spam_config", strategy=Strategy.new_changelist, exp_scp_port=22).execute(["spam"])
+    publisher("spam_config", strategy=Strategy.new_changelist).execute(["spam"])
     assert Configurations.list_configurations() == ["spam_config"]
     write(files / "spam/e", b"e")
     assert counts(sandbox.run("spam_config")) == {"status": "ok", "created": 1, "unchanged": 2}
@@ -195,3 +195,11 @@ def test_the_logical_helpers():
     tables = ["".join(str(int(helper(a, b)(""))) for a in (no, yes) for b in (no, yes)) for helper in helpers]
     assert tables == ["0001", "0111", "1110", "1000", "0110", "1001", "0010"]
     assert rs.last_modified_after_predicate("2001-01-01")(__file__) and rs.hidden_file_predicate()("/a/.b")
+
+
+@pytest.mark.parametrize(("name", "advice"), [("exp_scp_port", "sftp://"), ("zip_filename", "resourcedump")])
+def test_parameters_without_an_effect_are_refused_with_what_to_use(files, name, advice):
+    with pytest.raises(ValueError, match=advice):
+        publisher(**{name: "22"})
+    with pytest.raises(ValueError, match=advice):
+        setattr(publisher(), name, "22")

@@ -99,7 +99,7 @@ def test_a_damaged_history_is_named_and_left_alone(rspub, sandbox, content):
     assert rspub.run() == {"status": "failed"}
     assert "changelist_0000.xml" in rspub.result.message and "anew" in rspub.result.message
     assert rspub.snapshot() == before
-    rspub.wish_anew()
+    rspub.request_new_start()
     assert rspub.run() == {"status": "ok", "created": 5}
     assert rspub.is_current() and rspub.changes() == []
 

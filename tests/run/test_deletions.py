@@ -35,7 +35,7 @@ def test_a_hold_outlasts_new_files_and_every_kind_of_run(sandbox, site, forty, f
         site.fault = lambda request: request.command == "PUT" and running[0].cancel()
         assert sandbox.run(prepare=running.append).status == "cancelled"
         site.fault = lambda request: False
-    for options in ({}, {}, {"owed_only": True}, {"hints": hints}, {"verify": True}):
+    for options in ({}, {}, {"pending_only": True}, {"hints": hints}, {"verify": True}):
         assert sandbox.run(**options).held == 40
     sandbox.folder_job(target="there")
     assert counts(sandbox.run()) == {"status": "ok", "unchanged": 50}
@@ -80,7 +80,7 @@ def test_a_confirmation_outlasts_an_outage(sandbox, site, forty):
     site.fault = lambda request: request.answer(401)
     assert counts(sandbox.run(confirm_delete=True)) == {"status": "failed", "unchanged": 10, "pending": 30}
     site.fault = lambda request: False
-    assert sandbox.run(owed_only=True).deleted == 30
+    assert sandbox.run(pending_only=True).deleted == 30
 
 
 @pytest.mark.parametrize("how", ["retry", "transfer", "watch"])
@@ -93,7 +93,7 @@ def test_the_source_is_looked_at_again_just_before_deleting(sandbox, site, forty
     site.fault = lambda request: False
     if how == "watch":
         assert sandbox.run(hints=frozenset([str(write(sandbox.files / "new/deep/a", b"a").parent)])).deleted == 0
-    assert (sandbox.run("night") if how == "transfer" else sandbox.run(owed_only=True)).deleted == 1
+    assert (sandbox.run("night") if how == "transfer" else sandbox.run(pending_only=True)).deleted == 1
     assert site.holds(sandbox.files) == tree(sandbox.files)
 
 
@@ -130,7 +130,7 @@ def test_old_copies_stay_while_the_new_ones_do_not_arrive(sandbox, site, forty, 
     sandbox.run()
     (sandbox.files / "old").rename(sandbox.files / new)
     site.fault = lambda request: request.command == "PUT" and request.answer(507)
-    for options in ({}, {"owed_only": True}):
+    for options in ({}, {"pending_only": True}):
         result = sandbox.run(**options)
         assert (result.status, result.deleted, result.failed, site.names("DELETE")) == ("partial", 0, 3, [])
     site.fault, site.seen = lambda request: False, []

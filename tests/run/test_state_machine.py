@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from loops_agent.errors import Cancelled
+from loops_agent.net import retry
 from loops_agent.testing.sandbox import Sandbox, tree, write
-from loops_agent.transporter.loops import remote
 from support.faulty import FaultySite
 
 EXAMPLES = int(os.environ.get("SOAK_EXAMPLES", 40))
@@ -163,7 +163,7 @@ class User(RuleBasedStateMachine):
 
     @rule(number=JOBS, trouble=TROUBLES)
     def run_by_retry(self, number, trouble):
-        self.run(self.jobs[number], trouble, owed_only=True)
+        self.run(self.jobs[number], trouble, pending_only=True)
 
     @rule(number=JOBS, trouble=TROUBLES)
     def run_by_watching(self, number, trouble):
@@ -209,7 +209,7 @@ class User(RuleBasedStateMachine):
             {n: c for n, c in tree(self.disks).items() if n.split("/")[0] in job.disks},
         )
         result = job.sandbox.run(job.name, stop_early if trouble == "stopped" else None, **options)
-        after, has_crawled = self.at_target(job), not options.get("owed_only") and result.status != "cancelled"
+        after, has_crawled = self.at_target(job), not options.get("pending_only") and result.status != "cancelled"
         deleted, missing = before.keys() - after.keys(), before.keys() - source.keys()
 
         job.held, job.confirmed = job.held - source.keys(), job.confirmed - source.keys()
@@ -255,6 +255,6 @@ class User(RuleBasedStateMachine):
 
 @pytest.mark.timeout(100 + 10 * EXAMPLES)
 def test_nothing_is_lost_whatever_the_user_changes(monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0.001,))
+    monkeypatch.setattr(retry, "TRANSFER_PAUSES", (0.001,))
     chosen = settings(max_examples=EXAMPLES, stateful_step_count=30, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(seed(int(os.environ.get("SOAK_SEED", 1)))(User), settings=chosen)

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from twisted.internet.defer import Deferred
 
-from loops_agent.run.context import Options
+from loops_agent.run.run import Options
 from loops_agent.state.database import connect
 from loops_agent.state.jobs import rename_job
 from loops_agent.testing.sandbox import Sandbox
@@ -191,7 +191,7 @@ def test_a_check_that_hangs_is_not_repeated_and_blocks_nothing(clock):
     clock.job(conditions={"path_exists": "share"})
     looks, usual = [], clock.in_background
     clock.in_background = lambda work: (
-        looks.append(work) or Deferred() if "Lookout" in work.__qualname__ else usual(work)
+        looks.append(work) or Deferred() if "ConditionChecker" in work.__qualname__ else usual(work)
     )
     run = ask(clock)
     assert ask(clock, "other").result.status == "ok"

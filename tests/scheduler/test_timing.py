@@ -132,7 +132,7 @@ def test_what_is_owed_goes_out_when_the_target_is_back(clock):
     clock.outcome = lambda run: DOWN if clock.steady() < back else {}
     clock.wait(HOUR)
     assert clock.starts() == ["12:00:00", "12:00:05", "12:00:15", "12:00:35"]
-    assert [run.options.owed_only for run in clock.runs] == [False, True, True, True]
+    assert [run.options.pending_only for run in clock.runs] == [False, True, True, True]
 
 
 def test_backoff_has_a_ceiling_and_heeds_the_server(clock):
@@ -156,7 +156,7 @@ def test_a_missing_source_is_tried_again_unless_the_run_was_by_hand(clock):
     clock.scheduler.submit("by hand")
     clock.wait(35)
     assert clock.starts() == ["12:00:00", "12:00:10", "12:00:30"]
-    assert not clock.runs[-1].options.owed_only
+    assert not clock.runs[-1].options.pending_only
     assert len(clock.starts("by hand")) == 1
 
 
@@ -187,7 +187,7 @@ def test_what_was_left_owed_without_an_agent_is_delivered(clock, sandbox):
     assert clock.runs == []
     sandbox.folder_job()
     clock.restart()
-    assert [run.options.owed_only for run in clock.runs] == [True]
+    assert [run.options.pending_only for run in clock.runs] == [True]
 
 
 def test_a_full_disk_stops_no_schedule(clock, monkeypatch):

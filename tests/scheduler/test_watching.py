@@ -6,7 +6,7 @@ import pytest
 
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.errors import AgentError
-from loops_agent.scheduler.agenda import MAX_HINTS
+from loops_agent.scheduler.job_schedule import MAX_HINTS
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_hints_gather_while_a_run_is_under_way(clock, source):
     clock.wait(0)
     assert hints(clock) == [None, {"a"}, {"b", "c"}]
     assert clock.overview().watching
-    assert [run.hurried for run in clock.runs] == [False, True, False]
+    assert [run.must_not_wait for run in clock.runs] == [False, True, False]
 
 
 @pytest.mark.parametrize("told", [None, [str(number) for number in range(MAX_HINTS + 1)]], ids=["lost", "many"])

@@ -64,7 +64,7 @@ def test_search_agrees_with_a_plain_comparison(delivered, word):
 
 def test_the_story_of_a_deleted_file_leaves_dry_runs_out(delivered):
     (entry,) = search.search(delivered[0], "ärger", 50)
-    told, history = search.story(delivered[0], *search.split_id(entry.id), 10)
+    told, history = search.item_history(delivered[0], *search.split_id(entry.id), 10)
     assert (told, told.state, [each.what for each in history]) == (entry, "deleted", ["deleted", "created"])
 
 

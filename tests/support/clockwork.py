@@ -8,9 +8,10 @@ from twisted.internet.task import Clock
 from twisted.logger import Logger, formatEvent
 
 from loops_agent.config import store
+from loops_agent.config.schedule import limit
 from loops_agent.config.secrets import Secrets
-from loops_agent.run.context import Run
-from loops_agent.scheduler.clock import LOOK_SECONDS, ClockKeeper
+from loops_agent.net.clock import LOOK_SECONDS, ClockKeeper
+from loops_agent.run.run import Run
 from loops_agent.scheduler.service import SchedulerService
 from loops_agent.state.overview import JobOverview
 
@@ -33,7 +34,7 @@ class Clockwork:
         self.sandbox, self.home, self.secrets = sandbox, sandbox.home, Secrets(sandbox.home)
         self.reactor, self._steady = Reactor(), 1000.0
         self.reactor.advance(moment(now))
-        self.lines, self.runs, self.under_way = [], [], {}
+        self.lines, self.runs, self.under_way, self._deadlines = [], [], {}, {}
         self.log = Logger(observer=lambda event: self.lines.append(formatEvent(event)))
         self.outcome = lambda run: {}
         self.in_background = maybeDeferred
@@ -56,14 +57,15 @@ class Clockwork:
     def steady(self):
         return self._steady
 
-    def new_run(self, job, options=None):
-        return Run(self.home, self.config, job, options)
+    def new_run(self, name, options=None, job=None):
+        return Run(self.home, self.config, name, options, job)
 
     def perform(self, run):
         assert run.name not in self.under_way, "a job overlaps itself"
         run.result.status, run.result.started = "running", self.reactor.seconds()
         self.runs.append(run)
         ended = self.under_way[run.name] = Deferred()
+        self._deadlines[run] = self._steady + limit(run.time_limit)
         if (outcome := self.outcome(run)) is not None:
             self.reactor.callLater(0, self.end, run.name, **outcome)
         return ended
@@ -74,6 +76,7 @@ class Clockwork:
 
     def end(self, job="job", status="ok", error=None, **counts):
         run = next(run for run in reversed(self.runs) if run.name == job)
+        self._deadlines.pop(run, None)
         run.result.status, run.error = status, error
         for name, count in counts.items():
             setattr(run.result, name, count)
@@ -98,6 +101,9 @@ class Clockwork:
             timers = [call.getTime() - self.reactor.seconds() for call in self.reactor.getDelayedCalls()]
             step = min(end - self._steady, LOOK_SECONDS, *timers)
             self._steady += step
+            for run, deadline in list(self._deadlines.items()):  # as the runner's timer does
+                if deadline <= self._steady + 1e-6:
+                    run.time_out()
             self.reactor.advance(step)
             self._keeper.look()
 

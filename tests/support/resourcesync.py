@@ -147,9 +147,9 @@ class Collection(Publication):
         self.result = self.sandbox.run(**options)
         return counts(self.result)
 
-    def wish_anew(self):
+    def request_new_start(self):
         with closing(connect(self.sandbox.home.state)) as db:
-            Catalog(db, str(self.lists_folder)).wish_anew()
+            Catalog(db, str(self.lists_folder)).request_new_start()
 
     def files(self):
         own = ("metadata/", ".well-known/")

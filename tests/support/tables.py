@@ -5,8 +5,8 @@ from contextlib import closing
 
 from loops_agent.config.convert import convert, registered
 from loops_agent.config.model import Config
-from loops_agent.run.context import Options, Run
-from loops_agent.run.execute import execute
+from loops_agent.run.run import Options, Run
+from loops_agent.run.runner import execute
 from loops_agent.tables.job import TableJob
 from loops_agent.testing.sandbox import write
 

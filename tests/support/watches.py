@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager
 
 import redis
 
+from loops_agent import standalone
 from loops_agent.config import store
-from loops_agent.logger import alone
-from loops_agent.run.execute import execute
+from loops_agent.run.runner import execute
 from loops_agent.state.database import connect
 from loops_agent.testing.sandbox import tree
 from loops_agent.watches import purls
-from loops_agent.watches.checking import Checking
+from loops_agent.watches.job import WatchJob
 from loops_agent.watches.queue.protocol import WORKERS
 from loops_agent.watches.store import RUN, Watches
 from support.processes import free_port, program, serving, wait_until
@@ -61,10 +61,9 @@ class Watching:
 
     def run(self):
         """Do what is due."""
-        self.last = self.sandbox.new_run(RUN)
-        with alone.observers(self.home, store.load(self.home)) as observers:
-            self.last.observers += observers
-            return execute(self.last, Checking().perform)
+        with standalone.runner(self.home, store.load(self.home)) as runner:
+            self.last = runner.new_run(RUN, job=WatchJob())
+            return execute(self.last)
 
     def delivered(self):
         files = tree(self.home.site / "resource_data/pc/packages")

@@ -11,7 +11,7 @@ import pytest
 
 from loops_agent.cli.main import dispatch
 from loops_agent.errors import AgentError, ConfigError
-from loops_agent.run.execute import execute
+from loops_agent.run.runner import execute
 from loops_agent.tables import address
 from loops_agent.tables.handler import Handler
 from loops_agent.testing.sandbox import tree

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from loops_agent.errors import AgentError
-from loops_agent.run.execute import execute
+from loops_agent.run.runner import execute
 from loops_agent.tables import csv_store, spool
 from loops_agent.tables.handler import Handler
 from loops_agent.tables.importer import Importer

@@ -3,15 +3,16 @@ import threading
 
 import pytest
 
+from loops_agent.net import retry
+from loops_agent.storage import fileserver
 from loops_agent.testing.sandbox import counts, tree, write
-from loops_agent.transporter.loops import fileserver, remote
 from support import fileservers
 from support.processes import wait_until
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0.01,) * 5)
+    monkeypatch.setattr(retry, "TRANSFER_PAUSES", (0.01,) * 5)
 
 
 def aim(sandbox, settings):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from loops_agent.config import units
 from loops_agent.errors import ConfigError
+from loops_agent.storage.content import Content
 from loops_agent.testing.sandbox import counts, write
-from loops_agent.transporter.loops.readback import Content
 from support.zope import ZopeSite
 
 TEXT = b"the same words again, " * 100

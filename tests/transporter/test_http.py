@@ -6,8 +6,8 @@ from email.utils import formatdate
 import pytest
 from lxml import etree
 
+from loops_agent.net import retry
 from loops_agent.testing.sandbox import counts, tree, write
-from loops_agent.transporter.loops import remote
 from support import dav
 from support.faulty import FaultySite
 from support.processes import free_port
@@ -18,7 +18,7 @@ LOGIN_PAGE = b"<!DOCTYPE html><form>Please sign in</form>"
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0.01,) * 5)
+    monkeypatch.setattr(retry, "TRANSFER_PAUSES", (0.01,) * 5)
 
 
 def scripted(name, *statuses, **headers):
@@ -108,7 +108,7 @@ def test_the_whole_target_waits_for_retry_after(sandbox, site, header):
 
 
 def test_push_back_uses_up_no_attempts(sandbox, site, monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", ())
+    monkeypatch.setattr(retry, "TRANSFER_PAUSES", ())
     write(sandbox.files / "a", b"x")
     site.fault = scripted("/a", 429, 429, 503)
     assert counts(sandbox.run()) == {"status": "ok", "created": 1}

@@ -4,9 +4,8 @@ import pycurl
 import pytest
 
 from loops_agent.errors import AgentError
-from loops_agent.net import curl
+from loops_agent.net import curl, retry
 from loops_agent.testing.sandbox import tree, write
-from loops_agent.transporter.loops import remote
 from support import dav, fileservers
 from support.processes import free_port
 from support.zope import ZopeSite
@@ -14,7 +13,7 @@ from support.zope import ZopeSite
 
 @pytest.fixture
 def verdict(sandbox, monkeypatch):
-    monkeypatch.setattr(remote, "PAUSES", (0.01,) * 5)
+    monkeypatch.setattr(retry, "TRANSFER_PAUSES", (0.01,) * 5)
 
     def verdict(settings, **changes):
         sandbox.set("targets", "there", settings | changes)

@@ -1,12 +1,12 @@
 import pytest
 
-from loops_agent.net import client
+from loops_agent.net import retry
 from support.resources_api import ANN, DIALECTS, Front, Web, reference
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(client, "PAUSES", (0.01, 0.01, 0.01))
+    monkeypatch.setattr(retry, "REQUEST_PAUSES", (0.01, 0.01, 0.01))
 
 
 @pytest.fixture(scope="session")

@@ -119,7 +119,7 @@ def test_a_sign_in_page_does_not_replace_a_document(sandbox, web, job, name, kin
         job(web.put(name, b"%PDF two", kind), transfer="later")
         sandbox.run()
     web.trouble = sign_in
-    for options in [{"owed_only": True}] if queued else [{}, {"verify": True}]:
+    for options in [{"pending_only": True}] if queued else [{}, {"verify": True}]:
         assert sandbox.run(**options).failed == 1
     assert list(delivered(sandbox).values()) == [b"%PDF one"]
 
@@ -141,7 +141,7 @@ def test_a_token_in_an_address_is_used_and_kept_nowhere_else(sandbox, web, job, 
         transfer="later",
     )
     run = agent.run("job")
-    assert sandbox.run(owed_only=True).created == 2
+    assert sandbox.run(pending_only=True).created == 2
     assert sorted(delivered(sandbox).values()) == [b"0", b"1"]
     assert all(b"id=7&amp;access_token=***<" in xml for xml in delivered(sandbox, "meta").values())
     pages = [f"/runs/{run['id']}", "/problems", "/search?q=token", "/api/config/export", "/log"]

@@ -6,8 +6,8 @@ from email.utils import formatdate
 
 import pytest
 
-from loops_agent.crawler.urls import crawler, fetch, formats
-from loops_agent.net import addresses
+from loops_agent.crawler.urls import crawler, formats
+from loops_agent.net import addresses, limiter
 from loops_agent.testing.sandbox import counts
 from support.processes import free_port
 from support.resources_api import Web, lesson
@@ -229,7 +229,7 @@ def test_a_long_retry_after_outlasts_the_run(sandbox, web, job):
 
 
 def test_a_dead_host_is_not_asked_for_each_entry(sandbox, web, job, monkeypatch):
-    monkeypatch.setattr(fetch, "MAX_SILENCES", 2)
+    monkeypatch.setattr(limiter, "MAX_FAILURES", 2)
     dead = f"http://127.0.0.1:{free_port()}"
     job(web.put("list", "\n".join([*(f"{dead}/{n}" for n in range(200)), web.put("a", lesson("a"))])))
     result = sandbox.run()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from loops_agent.net import client
-from loops_agent.watches import pace
+from loops_agent.net import retry
+from loops_agent.watches import checking
 from support.agent import running_agent
 from support.registries import Registries, no_way_out
 from support.watches import Watching
@@ -17,8 +17,8 @@ def registries():
 
 @pytest.fixture(autouse=True)
 def watching(sandbox, registries, monkeypatch):
-    monkeypatch.setattr(pace, "OWN_GATE", pace.Gate())
-    monkeypatch.setattr(client, "PAUSES", (0.01, 0.01, 0.01))
+    monkeypatch.setattr(checking, "STARTS", {})
+    monkeypatch.setattr(retry, "REQUEST_PAUSES", (0.01, 0.01, 0.01))
     with no_way_out() as variables:
         for name, value in variables.items():
             monkeypatch.setenv(name, value)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -133,16 +134,15 @@ from loops_agent.web import server
 
 agent = Agent(Home(sys.argv[1]), reactor)
 server.resource(agent)
-service = agent.getServiceNamed("watches")
-decide = service._decide
+run_at = agent.scheduler.run_at
 
-def look(found):
-    decide(found)
-    heavy = {"univers", "packageurl", "rq", "redis", "yaml", "loops_agent.watches.tasks", "loops_agent.watches.agenda"}
-    print("seen", service._timer.active(), sorted(heavy & set(sys.modules)))
+def look(name, when, after_retry):
+    heavy = {"univers", "packageurl", "rq", "redis", "yaml", "loops_agent.watches.tasks"}
+    heavy.add("loops_agent.watches.task_queue")
+    print("seen", when is not None, sorted(heavy & set(sys.modules)))
     agent.stopService().addBoth(lambda _: reactor.stop())
 
-service._decide = look
+agent.scheduler.run_at = look
 reactor.callWhenRunning(agent.startService)
 reactor.run()
 """
@@ -196,3 +196,25 @@ def test_the_pages(axe, page, watching, registries, tmp_path):
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Remove").click()
     wait_until(lambda: page.wait_for_timeout(20) or not watching.get("pkg:npm/@scope/a"))
+
+
+def test_a_check_is_a_run_like_any_other(sandbox, agent, watching, registries, page):
+    released = threading.Event()
+    registries.before = lambda request: released.wait(60)
+    sandbox.configure(scheduler={"parallel": 1, "timeout": "none"})
+    sandbox.folder_job()
+    agent.api("POST", "/api/watch/", {"package_url": "pkg:npm/slow"})
+    wait_until(lambda: registries.open)
+    waiting = agent.api("POST", "/api/jobs/job/run", {})[1]["id"]
+    page.goto(f"{agent.url}/watches")
+    assert agent.api("GET", f"/api/runs/{waiting}")[1]["status"] == "queued"
+    browser.press(page, "Cancel")
+    assert agent.ended(waiting)["status"] == "ok"
+
+    sandbox.configure(scheduler={"timeout": "1 second"})
+    agent.api("GET", "/api/jobs/")
+    result = agent.ended(agent.api("POST", "/api/watch/check", {})[1]["id"])
+    assert result["status"] == "failed" and "time limit" in result["message"]
+    page.goto(f"{agent.url}/problems")
+    expect(page.get_by_role("region", name="[watch]")).to_contain_text("time limit")
+    released.set()

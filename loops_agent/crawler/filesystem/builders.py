@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
-from loops_agent.crawler.filesystem.gate import Gate
+from loops_agent.crawler.filesystem.filter import FileFilter
 from loops_agent.crawler.filesystem.predicates import GateBuilderException, Predicate
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.errors import ItemError, cause
@@ -50,8 +50,8 @@ class BuiltGate:
 
     def _own(self, rule: dict[str, Any]) -> Predicate:
         """Whether that one of the job's rules leaves a file out."""
-        gate = cache(
-            partial(Gate, _without(self._given, [other for other in (_INCLUDE, *_EXCLUDES) if other is not rule]))
+        rules = cache(
+            partial(FileFilter, _without(self._given, [other for other in (_INCLUDE, *_EXCLUDES) if other is not rule]))
         )
 
         def leaves_out(path: str) -> bool:
@@ -59,7 +59,7 @@ class BuiltGate:
             *folders, name = path[len(root) :].strip(os.sep).split(os.sep)
             parent = "".join(f"{folder}/" for folder in folders)
             in_hidden = "hidden" in rule and "/." in f"/{parent}"
-            return in_hidden or gate(root).file(parent, name, os.stat(path)) is not None
+            return in_hidden or rules(root).file(parent, name, os.stat(path)) is not None
 
         return leaves_out
 

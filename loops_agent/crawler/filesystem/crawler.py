@@ -15,7 +15,7 @@ from loops_agent.crawler.filesystem.walk import Walk
 from loops_agent.crawler.mounts import missing_disk
 from loops_agent.errors import Gone, NotYet, SourceUnavailable
 from loops_agent.items import PRIVATE, PUBLIC, Covered, Document, Finding, Item, Skipped
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.run.contracts import Crawler
 
 
@@ -24,7 +24,7 @@ class FilesystemCrawler(Crawler):
 
     service = "filesystem"
 
-    def __init__(self, settings: FilesystemSource, run: Run) -> None:
+    def __init__(self, settings: FilesystemSource, run: Context) -> None:
         self._settings, self._run, self._follow = settings, run, settings.follow_symlinks
         self._ahead: dict[str, tuple[int, float]] = {}
         self._reach = lru_cache(maxsize=256)(self._folder_reach)
@@ -133,7 +133,7 @@ class FilesystemCrawler(Crawler):
         inside = "".join(f"{part}/" for part in folder[len(root) :].split(os.sep) if part)
         if reason := (
             self._walk.reason_against(root, folder)
-            or self._selection.gate(root).file(inside, name, document.status)
+            or self._selection.filter(root).file(inside, name, document.status)
             or self._selection.file(folder, name)
         ):
             raise Gone(f"Left out: {reason}.")

@@ -34,7 +34,7 @@ def _open(file: str, follow: bool) -> int:
 
 
 class UnreadFile(Document):
-    """For an `InPlaceTarget`, which needs no more than hashes and may get them where it is quickest."""
+    """For a target with a `served_folder`, which needs no more than hashes and may get them where it is quickest."""
 
     __slots__ = ("file", "follow", "open")
 

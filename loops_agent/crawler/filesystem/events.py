@@ -14,7 +14,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from loops_agent.crawler.filesystem.document import QUIET_SECONDS
-from loops_agent.crawler.filesystem.gate import Gate
+from loops_agent.crawler.filesystem.filter import FileFilter
 from loops_agent.crawler.filesystem.paths import Identity, identity, is_within
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.errors import AgentError, cause
@@ -77,7 +77,7 @@ class FolderWatch(events.FileSystemEventHandler):
         self._selector: object = ()  # its state when it was read
         # Sizes, ages and plug-ins are left to the crawler: a file that is gone has nothing but its name.
         by_name = structs.replace(settings, min_size="", max_size="", min_age="", max_age="")
-        self._gate = cache(partial(Gate, by_name))
+        self._filter = cache(partial(FileFilter, by_name))
         self._settling, self._lock = Settling(), threading.Lock()
         self._flooded = False
         self._wake, self._stopped = threading.Event(), threading.Event()
@@ -153,9 +153,9 @@ class FolderWatch(events.FileSystemEventHandler):
     def _passes(self, root: str, names: list[str], is_folder: bool) -> bool:
         if self._settings.plugin_dir:  # its gate builders may take more than the settings do
             return True
-        inside, gate = "", self._gate(root)
+        inside, rules = "", self._filter(root)
         for depth, name in enumerate(names, 1):
-            test = gate.folder if is_folder or depth < len(names) else gate.file
+            test = rules.folder if is_folder or depth < len(names) else rules.file
             if test(inside, name, _ORDINARY):
                 return False
             inside += f"{name}/"

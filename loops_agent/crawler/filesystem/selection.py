@@ -5,12 +5,12 @@ from collections.abc import Container, Iterable
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from loops_agent.crawler.filesystem.gate import Gate
+from loops_agent.crawler.filesystem.filter import FileFilter
 from loops_agent.crawler.filesystem.paths import is_within, key_of
-from loops_agent.crawler.filesystem.settings import FilesystemSource, InPlaceTarget
+from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.errors import SourceUnavailable
 from loops_agent.items import Item
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 
 def nearest(path: str, folders: Container[str]) -> str | None:
@@ -33,15 +33,12 @@ def _seen_from(folder: str, path: str) -> str:
 class Selection:
     """`file` and `folder` take absolute paths, and give the reason to leave one out. Raises `SourceUnavailable`."""
 
-    def __init__(self, settings: FilesystemSource, run: Run) -> None:
+    def __init__(self, settings: FilesystemSource, run: Context) -> None:
         self._run, home = run, run.home
         settings.check_meaning()
-        target = run.config.targets.get(getattr(run.config.jobs.get(run.owner), "target", ""))
-        self.in_place = isinstance(target, InPlaceTarget)
-        self._fence = target.served_folder(home) if isinstance(target, InPlaceTarget) else None
-        self._barred = {}  # files and folders, with the reason
-        if self._fence and target:
-            self._barred = dict.fromkeys(target.outputs(home), "the agent writes to it")
+        needs = run.requirements
+        self._fence, self.in_place = needs.served_folder, needs.served_folder is not None
+        self._barred = dict.fromkeys(needs.barred, "the agent writes to it")  # files and folders, with the reason
         if settings.plugin_dir:
             self._barred[home.resolve(settings.plugin_dir)] = "the folder of the plug-ins"
         includes, excludes = settings.selected(home)
@@ -61,7 +58,7 @@ class Selection:
 
             self._built = BuiltGate(settings, home, self.root_of)
             settings = self._built.settings
-        self.gate, self._hides = cache(partial(Gate, settings)), not settings.hidden
+        self.filter, self._hides = cache(partial(FileFilter, settings)), not settings.hidden
         # The deepest first: a folder that is named inside another one has its own walk.
         self.roots = sorted((*self._trees, *self.named), reverse=True)
 

@@ -3,19 +3,18 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from loops_agent.config import units
-from loops_agent.config.model import Source, Target
+from loops_agent.config.model import Source
 from loops_agent.config.settings import Settings, about
 from loops_agent.errors import ConfigError
 from loops_agent.home import Home
+from loops_agent.registry import resolve
 
 if TYPE_CHECKING:
     from loops_agent.config.secrets import Secrets
     from loops_agent.crawler.filesystem.predicates import Predicate
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Crawler
 
 
 def check_path(path: str) -> None:
@@ -24,13 +23,11 @@ def check_path(path: str) -> None:
 
 
 def _check_pattern(pattern: str) -> None:
-    from loops_agent.crawler.filesystem.gate import compile_patterns
-
     if re.search(r"\w\s*[,;]\s*\*\.|\w \*\.", pattern):
         raise ValueError(f"“{pattern}” looks like several patterns. Give each by itself.")
     if re.search(r"\\(\w|$)|\w\\\*", pattern):
         raise ValueError(f"Write “{pattern}” with / between folders.")
-    compile_patterns([pattern])
+    resolve("crawler.filesystem.filter:compile_patterns")([pattern])
 
 
 class GatePlugin(Settings, kw_only=True, frozen=True):
@@ -45,16 +42,6 @@ class GatePlugin(Settings, kw_only=True, frozen=True):
     def build_excludes(self, excludes: "list[Predicate]") -> "list[Predicate]":
         """The result replaces *excludes*. A file is left out if one of them holds."""
         return excludes
-
-
-class InPlaceTarget(Target, kw_only=True, frozen=True):
-    """A target that makes files known where they lie."""
-
-    takes = frozenset({"files"})
-
-    def served_folder(self, home: Home) -> str:
-        """What lies outside it is left out."""
-        raise NotImplementedError
 
 
 class FilesystemSource(Source, kw_only=True, frozen=True):
@@ -136,11 +123,8 @@ class FilesystemSource(Source, kw_only=True, frozen=True):
     def watch(
         self, home: Home, secrets: "Secrets", changed: Callable[[Iterable[str] | None], None]
     ) -> Callable[[], None]:
-        from loops_agent.crawler.filesystem.events import watch
+        stop: Callable[[], None] = resolve("crawler.filesystem.events:watch")(self, home, changed)
+        return stop
 
-        return watch(self, home, changed)
-
-    def crawler(self, run: "Run") -> "Crawler":
-        from loops_agent.crawler.filesystem.crawler import FilesystemCrawler
-
-        return FilesystemCrawler(self, run)
+    def crawler(self, run: Any) -> Any:
+        return resolve("crawler.filesystem.crawler:FilesystemCrawler")(self, run)

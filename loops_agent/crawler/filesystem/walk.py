@@ -9,13 +9,13 @@ from pathlib import Path
 from stat import S_IFMT, S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 
 from loops_agent.crawler.filesystem.document import QUIET_SECONDS
-from loops_agent.crawler.filesystem.gate import Gate
+from loops_agent.crawler.filesystem.filter import FileFilter
 from loops_agent.crawler.filesystem.paths import Identity, identity, is_within, key_of
 from loops_agent.crawler.filesystem.selection import Selection
 from loops_agent.crawler.mounts import Mounts
 from loops_agent.errors import ItemError, cause
 from loops_agent.items import UNSURE, Fingerprint, Listing, Skipped
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 LISTING_SIZE = 2000
 _BY_DESCRIPTOR = os.scandir in os.supports_fd  # which spares the kernel a path look-up for each file
@@ -23,10 +23,10 @@ _TYPE_BITS = S_IFMT(0o177777)
 
 
 class Walk:
-    def __init__(self, run: Run, selection: Selection, follow: bool) -> None:
+    def __init__(self, run: Context, selection: Selection, follow: bool) -> None:
         self._run, self._selection, self._follow = run, selection, follow
         self._roots = set(selection.roots)
-        self._own = run.config.outputs(run.home)
+        self._own = run.outputs()
         self._own_names = {os.path.basename(path) for path in self._own}
         self._own_folders = {identity(os.stat(path)) for path in self._own if os.path.isdir(path)}
         self.mounts = Mounts(run)
@@ -57,16 +57,16 @@ class Walk:
     def leaves_out(self, root: str, folder: str) -> bool:
         """Whether the settings leave out *folder*, which need not exist."""
         names, status = Path(folder).relative_to(root).parts, os.stat(root)
-        gate, inside = (
-            self._selection.gate(root),
+        rules, inside = (
+            self._selection.filter(root),
             ["".join(f"{name}/" for name in names[:n]) for n in range(len(names))],
         )
-        return bool(self._selection.root(folder)) or any(map(gate.folder, inside, names, repeat(status)))
+        return bool(self._selection.root(folder)) or any(map(rules.folder, inside, names, repeat(status)))
 
     def _against_folder(self, root: str, path: str, inside: str, name: str, status: os.stat_result) -> str | None:
         if getattr(status, "st_reparse_tag", 0) == 0xA0000003 and not self._follow:
             return "a junction"
-        if reason := self._selection.gate(root).folder(inside, name, status) or self._selection.folder(path):
+        if reason := self._selection.filter(root).folder(inside, name, status) or self._selection.folder(path):
             return reason
         return "the agent writes to it" if self.is_own(path, status) else None
 
@@ -110,7 +110,7 @@ class Walk:
                     listing = Listing(key, {}, whole=first and len(entries) < LISTING_SIZE)
                     skipped = [
                         found
-                        for entry in self._plain_files(self._selection.gate(root), entries, listing, inside)
+                        for entry in self._plain_files(self._selection.filter(root), entries, listing, inside)
                         if folder not in self._selection.named or entry.name in self._selection.named[folder]
                         for found in self._other(root, folder, inside, entry, listing, folders, linked)
                     ]
@@ -139,11 +139,11 @@ class Walk:
                 listing.left_out[name] = reason
 
     def _plain_files(
-        self, gate: Gate, entries: list[os.DirEntry[str]], listing: Listing, inside: str
+        self, rules: FileFilter, entries: list[os.DirEntry[str]], listing: Listing, inside: str
     ) -> list[os.DirEntry[str]]:
         """Enter the regular files in *listing*, and return the other entries. A crawl spends its time here."""
         others, found = [], listing.fingerprints
-        choosy = not gate.passes_all([entry.name for entry in entries])
+        choosy = not rules.passes_all([entry.name for entry in entries])
         recent = time.time_ns() - int(QUIET_SECONDS * 1e9)
         for entry in entries:
             try:
@@ -154,7 +154,7 @@ class Walk:
             name = entry.name
             if status.st_mode & _TYPE_BITS != S_IFREG:
                 others.append(entry)
-            elif choosy and (reason := gate.file(inside, name, status)):
+            elif choosy and (reason := rules.file(inside, name, status)):
                 listing.left_out[name] = reason
             else:
                 found[name] = _fingerprint(status, recent)
@@ -196,7 +196,7 @@ class Walk:
         elif not S_ISREG(status.st_mode):
             reason = "a pipe, socket or device"
             self._run.log("info", f"Left out: {reason}.", key_of(path))
-        elif not (reason := self._selection.gate(root).file(inside, name, status)):
+        elif not (reason := self._selection.filter(root).file(inside, name, status)):
             listing.fingerprints[name] = _fingerprint(status, time.time_ns() - int(QUIET_SECONDS * 1e9))
             return
         if is_link or S_ISDIR(status.st_mode):

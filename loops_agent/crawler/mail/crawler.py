@@ -6,22 +6,22 @@ from functools import cached_property
 from posixpath import commonpath
 from typing import TYPE_CHECKING
 
-from loops_agent.crawler.mail.box import Box, unread
-from loops_agent.crawler.mail.gate import Gate
+from loops_agent.crawler.mail.box import Box, Store, unread
+from loops_agent.crawler.mail.filter import MailFilter
 from loops_agent.crawler.mail.index import BoxNote, Index, Notes
 from loops_agent.crawler.mail.names import folder_of
 from loops_agent.crawler.mail.settings import MailSource
 from loops_agent.errors import Gone, ItemError, SourceUnavailable
 from loops_agent.items import Covered, Document, Finding, Item, Listing, Skipped
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.run.contracts import Crawler
-from loops_agent.state.schema import OWED
+from loops_agent.state.schema import PENDING
 
 if TYPE_CHECKING:
-    from loops_agent.crawler.mail.intake import Intake
-    from loops_agent.crawler.mail.recall import Recall
+    from loops_agent.crawler.mail.ingest import Ingest
+    from loops_agent.crawler.mail.refetch import Refetch
 
-# A memo with the filters under which all mail was last listed. The ledger drops an owed item that cannot be found or
+# A memo with the filters under which all mail was last listed. The ledger drops an pending item that cannot be found or
 # no longer passes, and takes it up again only if it is listed again.
 LISTED_BY = "listed by"
 RESHAPING = "2"  # changes with the rules of `parts`, so that mails are taken apart again
@@ -30,9 +30,9 @@ RESHAPING = "2"  # changes with the rules of `parts`, so that mails are taken ap
 class MailCrawler(Crawler):
     service = "mail"
 
-    def __init__(self, settings: MailSource, run: Run) -> None:
-        self._settings, self._run, self._gate = settings, run, Gate(settings)
-        self._store = settings.store(run)
+    def __init__(self, settings: MailSource, run: Context) -> None:
+        self._settings, self._run, self._filter = settings, run, MailFilter(settings)
+        self._store: Store = settings.store(run)
         self._shape = f"{settings.content[0]}{settings.attachments[0]}"
         self._shape += "" if self._shape == "bk" else RESHAPING
         self._roots: list[str] = []
@@ -43,16 +43,16 @@ class MailCrawler(Crawler):
         return Index(self._run.ledger)
 
     @cached_property
-    def _intake(self) -> "Intake":
-        from loops_agent.crawler.mail.intake import Intake  # which a run with nothing new does without
+    def _ingest(self) -> "Ingest":
+        from loops_agent.crawler.mail.ingest import Ingest  # which a run with nothing new does without
 
-        return Intake(self._settings, self._run, self._gate, self._index, self._shape)
+        return Ingest(self._settings, self._run, self._filter, self._index, self._shape)
 
     @cached_property
-    def _recall(self) -> "Recall":
-        from loops_agent.crawler.mail.recall import Recall
+    def _refetch(self) -> "Refetch":
+        from loops_agent.crawler.mail.refetch import Refetch
 
-        return Recall(self._settings, self._run, self._gate, self._index)
+        return Refetch(self._settings, self._run, self._filter, self._index)
 
     def crawl(self) -> Iterator[Finding]:
         try:
@@ -63,13 +63,13 @@ class MailCrawler(Crawler):
 
     def _crawl(self) -> Iterator[Finding]:
         run, index = self._run, self._index
-        owed, (deleting, describing) = run.ledger.count(OWED), self._wishes()
+        pending, (_, deleting, describing, *_) = run.ledger.count(PENDING), run.requirements
         boxes = self._store.boxes()
-        self._gate.check_folders(box.folder for box in boxes)
+        self._filter.check_folders(box.folder for box in boxes)
         yield from self._store.problems
         taken: dict[Box, str | None] = {}  # with their stamps
         for box in boxes:
-            if reason := self._gate.folder(box.folder, box.unwanted):
+            if reason := self._filter.folder(box.folder, box.unwanted):
                 yield Skipped(folder_of(box), reason)
             else:
                 taken[box] = self._stamp(box)
@@ -82,26 +82,26 @@ class MailCrawler(Crawler):
             if not stamp or run.options.verify or index.boxes.get(box.id) != BoxNote(box.root, stamp)
         ]
         if len(changed) > 1 and describing and not run.options.dry_run:
-            yield from self._intake.find_copies(changed)
+            yield from self._ingest.find_copies(changed)
         sound = not self._store.problems
         for box in changed:
             try:
-                sound &= yield from self._intake.update(box, taken[box])
+                sound &= yield from self._ingest.update(box, taken[box])
             except (ItemError, OSError) as error:
                 sound = False
                 yield unread(folder_of(box), f"The mail folder {box.folder or box.account}", error)
         for lost in index.boxes.keys() - {box.id for box in boxes}:
             if index.boxes[lost].root in self._store.complete:
-                yield from self._intake.forget(lost)
-        rules = ascii((self._gate.version, self._settings.folders))
+                yield from self._ingest.forget(lost)
+        rules = ascii((self._filter.version, self._settings.folders))
         if deleting or (run.ledger.memo(LISTED_BY) != rules and index.boxes):
             # A mail that has left one folder may be in another that was not read, or was read before it came.
             cover = deleting and sound and (not changed or all(self._stamp(box) == taken[box] for box in taken))
             yield from self._everything({box.id for box in taken}, rules, cover)
         else:
-            listed = self._intake.listed if changed else 0
+            listed = self._ingest.listed if changed else 0
             memo: Notes = {} if index.boxes else {LISTED_BY: rules}
-            yield Listing("", {}, memo=memo, unchanged=max(0, index.offered - listed - owed))
+            yield Listing("", {}, memo=memo, unchanged=max(0, index.offered - listed - pending))
 
     def _named(self, taken: Iterable[Box]) -> list[str]:
         """The mail folders that the job names, now or earlier: by pattern, or as one of several stores."""
@@ -110,7 +110,7 @@ class MailCrawler(Crawler):
         stores: dict[str, list[str]] = {}
         for box in boxes:
             stores.setdefault(box.root, []).append(folder_of(box))
-        named = [folder_of(box) for box in boxes if self._gate.names_folders] + list(map(commonpath, stores.values()))
+        named = [folder_of(box) for box in boxes if self._filter.names_folders] + list(map(commonpath, stores.values()))
         if (roots := sorted({*known, *named})) != known:
             self._run.ledger.remember({"roots": json.dumps(roots)})
         return roots
@@ -121,17 +121,9 @@ class MailCrawler(Crawler):
     def _stamp(self, box: Box) -> str | None:
         self._run.check_cancelled()
         try:
-            return (stamp := box.stamp()) and f"{stamp} {self._gate.version} {self._shape}"
+            return (stamp := box.stamp()) and f"{stamp} {self._filter.version} {self._shape}"
         except (ItemError, OSError):  # reading it will report that
             return None
-
-    def _wishes(self) -> tuple[bool, bool]:
-        """Whether the job deletes, and whether its target takes metadata."""
-        job = self._run.config.jobs.get(self._run.owner)
-        if not (target := self._run.config.targets.get(getattr(job, "target", ""))) or not target.takes & {"documents"}:
-            return False, False
-        transporter = target.transporter(self._run)
-        return getattr(job, "delete", False) or transporter.exact, transporter.describes
 
     def _everything(self, taken: set[str], rules: str, cover: bool) -> Iterator[Finding]:
         """List from the index what this run has not, so that the rest counts as vanished."""
@@ -141,9 +133,9 @@ class MailCrawler(Crawler):
             for identity, mail in portion:
                 offered += mail.weight
                 accounts.add(mail.folder.partition("/")[0])
-                if mail.places and mail.listed != self._run.result.id:
+                if mail.places and mail.listed != self._run.id:
                     listing = listings.setdefault(mail.folder, Listing(mail.folder, {}))
-                    if mail.refused != self._gate.version and any(box in taken for box, _ in mail.places):
+                    if mail.refused != self._filter.version and any(box in taken for box, _ in mail.places):
                         listing.fingerprints |= dict.fromkeys(mail.names, mail.shape)
                         listing.locators |= dict.fromkeys(mail.names, identity)
                     else:
@@ -156,7 +148,7 @@ class MailCrawler(Crawler):
         if self._outage:  # one refused login is enough
             raise SourceUnavailable(self._outage)
         try:
-            return self._recall.document(item)
+            return self._refetch.document(item)
         except Gone:
             self._run.ledger.remember({LISTED_BY: None})
             raise
@@ -166,5 +158,5 @@ class MailCrawler(Crawler):
 
     def close(self) -> None:
         self._store.close()
-        if "_recall" in self.__dict__:
-            self._recall.close()
+        if "_refetch" in self.__dict__:
+            self._refetch.close()

@@ -32,7 +32,7 @@ class Mail(Struct, array_like=True, gc=False):
     places: list[tuple[str, str]] = []  # box and key
     listed: int = 0  # the last run that listed it
     size: int = 0
-    refused: str = ""  # the version of the gate that has left it out since
+    refused: str = ""  # the version of the filter that has left it out since
 
     @property
     def weight(self) -> int:
@@ -50,7 +50,7 @@ _mail = msgspec.json.Decoder(Mail).decode
 
 
 class Keys:
-    """The keys of one box. A value is an identity, empty if the gate left the mail out, then a dot and a version.
+    """The keys of one box. A value is an identity, empty if the filter left the mail out, then a dot and a version.
 
     Only the pages that are being changed are in memory.
     """

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, cast
 from urllib.parse import quote
 
 from loops_agent.config import units
@@ -13,12 +13,11 @@ from loops_agent.config.settings import PasswordCommand, PasswordVariable, about
 from loops_agent.errors import ConfigError
 from loops_agent.home import Home
 from loops_agent.net.settings import Remote, check_url, is_loopback
+from loops_agent.registry import resolve
 
 if TYPE_CHECKING:
     from loops_agent.config.secrets import Secrets
     from loops_agent.crawler.mail.box import Store
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Crawler
 
 _PATTERNS = "* stands for any text, and a leading ! leaves out."
 
@@ -46,7 +45,7 @@ def _check_line(text: str) -> None:
         raise ValueError("It has a control character. Put a Windows path or name in single quotes: 'C:\\mail'.")
 
 
-def _folders(run: "Run", source: "MailSource | None") -> list[str]:
+def _folders(run: Any, source: "MailSource | None") -> list[str]:
     if source is None:
         return []
     store = source.store(run)
@@ -56,7 +55,7 @@ def _folders(run: "Run", source: "MailSource | None") -> list[str]:
         store.close()
 
 
-def _stores(run: "Run", source: Any) -> list[str]:
+def _stores(run: Any, source: Any) -> list[str]:
     from loops_agent.crawler.mail.local.usual import stores_on_this_computer
 
     return stores_on_this_computer()
@@ -103,13 +102,11 @@ class MailSource(Source, kw_only=True, frozen=True):
         if self.min_size and self.max_size and units.size(self.min_size) > units.size(self.max_size):
             raise ConfigError({"max_size": "It is below the smallest size, so no mail can pass."})
 
-    def store(self, run: "Run") -> "Store":
+    def store(self, run: Any) -> "Store":
         raise NotImplementedError
 
-    def crawler(self, run: "Run") -> "Crawler":
-        from loops_agent.crawler.mail.crawler import MailCrawler
-
-        return MailCrawler(self, run)
+    def crawler(self, run: Any) -> Any:
+        return resolve("crawler.mail.crawler:MailCrawler")(self, run)
 
 
 class ImapSource(MailSource, kw_only=True, frozen=True):
@@ -176,17 +173,16 @@ class ImapSource(MailSource, kw_only=True, frozen=True):
     def links(self, name: str) -> dict[str, str]:
         return {} if self.oauth == "none" else {"Sign in": f"/mail/{quote(name, safe='')}/sign-in"}
 
-    def store(self, run: "Run") -> "Store":
-        from loops_agent.crawler.mail.imap.account import Account
-
-        return Account(self, run)
+    def store(self, run: Any) -> "Store":
+        return cast("Store", resolve("crawler.mail.imap.account:Account")(self, run))
 
     def watch(
         self, home: Home, secrets: "Secrets", changed: Callable[[Iterable[str] | None], None]
     ) -> Callable[[], None] | None:
-        from loops_agent.crawler.mail.imap.idle import Watcher
-
-        return Watcher(self, home, secrets, lambda: changed(None)).start()
+        stop: Callable[[], None] = resolve("crawler.mail.imap.idle:Watcher")(
+            self, home, secrets, lambda: changed(None)
+        ).start()
+        return stop
 
 
 class MailboxSource(MailSource, kw_only=True, frozen=True):
@@ -202,7 +198,5 @@ class MailboxSource(MailSource, kw_only=True, frozen=True):
     def summary(self) -> str:
         return ", ".join(os.path.basename(os.path.normpath(path)) or path for path in self.paths)
 
-    def store(self, run: "Run") -> "Store":
-        from loops_agent.crawler.mail.local.store import LocalStore
-
-        return LocalStore(self, run)
+    def store(self, run: Any) -> "Store":
+        return cast("Store", resolve("crawler.mail.local.store:LocalStore")(self, run))

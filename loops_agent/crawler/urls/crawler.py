@@ -19,7 +19,7 @@ from loops_agent.errors import ItemError, SourceUnavailable, cause
 from loops_agent.items import Covered, Finding, Listing, Skipped
 from loops_agent.net import bridge
 from loops_agent.net.client import RequestFailed, escaped
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.run.contracts import Crawler
 from loops_agent.text import url_key
 
@@ -61,7 +61,7 @@ class UrlCrawler(Crawler):
     kind: str  # keeps the memos of the subclasses apart
     ahead: int  # downloads that are begun before their turn
 
-    def __init__(self, settings: UrlsSource, run: Run, limit: int) -> None:
+    def __init__(self, settings: UrlsSource, run: Context, limit: int) -> None:
         self._settings, self._run, self._limit = settings, run, limit
         self._waiting: deque[_Visit] = deque()
         self._visited: set[str] = set()
@@ -122,13 +122,14 @@ class UrlCrawler(Crawler):
                     failures.append(failure)
                     if len(failures) == given:
                         break
-        yield Listing("", {}, memo={"rests": json.dumps(self._fetcher.rests) if self._fetcher.rests else None})
+        rests = self._fetcher.limiter.long_rests()
+        yield Listing("", {}, memo={"rests": json.dumps(rests) if rests else None})
         if len(failures) == given:
             raise SourceUnavailable(failures[0] if given == 1 else f"None of the addresses loads. {failures[0]}")
         yield from self._tidy()
         if self.complete:
             yield Covered("", root=False)
-        elif getattr(self._run.config.jobs.get(self._run.owner), "delete", False):
+        elif self._run.requirements.deletes:
             self._run.log("warn", "Nothing is deleted, as it is not known what the entries that failed would offer.")
 
     def _follow(self, urls: list[str], level: int, public_only: bool, origin: str | None) -> None:
@@ -143,7 +144,7 @@ class UrlCrawler(Crawler):
         self._waiting.extend(_Visit(url, level, public_only, origin or url_key(url)) for url in new)
 
     def _replies(self) -> Generator[_Turn | None, None, None]:
-        """In the order of the lists, so that the same one of two rivals wins each time; `None` while waiting."""
+        """Yield replies in the order of the lists, so that a conflict always ends alike, and `None` while waiting."""
         begun: deque[_Turn] = deque()
         try:
             while self._waiting or begun:
@@ -180,7 +181,7 @@ class UrlCrawler(Crawler):
         for name, fingerprint in page.items.items():
             if name in self.offered:
                 if self.offered[name] != fingerprint:
-                    self._rival(name, key)
+                    self._report_conflict(name, key)
             elif failure:
                 self.offered[name], listing.left_out[name] = fingerprint, failure
             else:
@@ -192,7 +193,7 @@ class UrlCrawler(Crawler):
             yield Skipped(key, problem, "problem")
         return failure
 
-    def _rival(self, name: str, source: str) -> None:
+    def _report_conflict(self, name: str, source: str) -> None:
         self._run.log("warn", f"{source} has a different resource with this url. The first one counts.", name)
 
     def _read(self, visit: _Visit, before: Page | None, reply: Reply, listing: Listing) -> Page:

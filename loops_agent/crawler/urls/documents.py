@@ -13,7 +13,7 @@ from loops_agent.crawler.urls.settings import UrlsSource
 from loops_agent.errors import Gone, ItemError
 from loops_agent.items import Document, Item, Listing
 from loops_agent.net import bridge
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.text import url_key
 
 _MAYBE_LISTS = ("", "text/plain", "text/uri-list", "text/html", "application/octet-stream", "binary/octet-stream")
@@ -51,7 +51,7 @@ def path_of(url: str, content_type: str | None) -> str:
 class DocumentCrawler(UrlCrawler):
     ahead = 32
 
-    def __init__(self, settings: UrlsSource, run: Run) -> None:
+    def __init__(self, settings: UrlsSource, run: Context) -> None:
         super().__init__(settings, run, units.size(settings.max_size))
         self.kind = "documents" if settings.depth else "documents-only"
 
@@ -105,5 +105,5 @@ class DocumentCrawler(UrlCrawler):
         download.path = path_of(download.url, download.content_type)
         name, digest = url_key(download.url), download.digest().hex()
         known = before.items.get(name, "") if before else ""
-        page.items[name] = known if known.startswith(digest) else f"{digest} {self._run.result.id}"
+        page.items[name] = known if known.startswith(digest) else f"{digest} {self._run.id}"
         listing.documents[name] = download

@@ -1,13 +1,11 @@
-"""Downloads, on the network's thread, and spares hosts that are down or have asked for a rest."""
+"""Downloads, on the reactor's thread."""
 
 import hashlib
 import re
 import tempfile
 import time
 import weakref
-from collections import Counter
 from collections.abc import Iterator
-from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import IO
 
@@ -18,13 +16,11 @@ from loops_agent.errors import ItemError
 from loops_agent.home import Home
 from loops_agent.items import Document
 from loops_agent.net import bridge
-from loops_agent.net.client import MAX_WAIT, Client, RequestFailed, Response
-from loops_agent.net.settings import origin
+from loops_agent.net.client import Client, RequestFailed, Response
+from loops_agent.net.curl import http_date
 from loops_agent.text import redacted, url_key
 
 IN_MEMORY = 2**18
-MAX_SILENCES = 16  # in a row, after which a host is not asked again in this run
-MAX_REST = 86400
 
 
 class Download(Document):
@@ -80,17 +76,9 @@ class Reply(Struct):
     url: str = ""  # after redirects
 
 
-def _seconds(date: str) -> int | None:
-    try:
-        parts = parsedate_tz(date)
-        return mktime_tz(parts) if parts and 1970 <= parts[0] <= 9000 else None
-    except (ValueError, OverflowError):
-        return None
-
-
 def _version(response: Response, modified: int | None) -> Version:
     tag, date = response.headers.get("etag", ""), response.headers.get("last-modified", "")
-    if modified is not None and modified >= (_seconds(response.headers.get("date", "")) or time.time() - 1):
+    if modified is not None and modified >= (http_date(response.headers.get("date", "")) or time.time() - 1):
         # It may change again within the same second. The tags of nginx are made of that second and the size.
         tag, date = "" if f"{modified:x}" in tag else tag, ""
     conditions = {"If-None-Match": tag, "If-Modified-Since": date}
@@ -101,10 +89,10 @@ def _version(response: Response, modified: int | None) -> Version:
 
 class Fetcher:
     def __init__(self, settings: UrlsSource, home: Home, limit: int, rests: dict[str, float]) -> None:
-        self.rests = {host: until for host, until in rests.items() if 0 < until - time.time() <= MAX_REST}
         self._settings, self._home, self._limit = settings, home, limit
         self._client = Client(settings, home, bridge.reactor(), settings.connections)
-        self._silences: Counter[str] = Counter()
+        self.limiter = self._client.limiter
+        self.limiter.resume_rests(rests)
 
     def close(self) -> None:
         bridge.wait(self._client.close())
@@ -121,29 +109,16 @@ class Fetcher:
                 sink=download.write,
                 public_only=public_only,
                 patience=self._settings.timeout,
-                admit=self._admit,
             )
         except RequestFailed as error:
-            self._silences[origin(url)] += error.silent
             raise ItemError(str(error)) from None
-        self._silences[origin(url)] = 0
         public = public_only or await self._client.is_public(response)
         if response.status == 304 and known and conditions:
             # A redirect that now leads elsewhere has compared another document with the known date.
             is_same = url_key(response.url) == known.url
             return Reply(known, public, None) if is_same else await self.get(url, public_only)
-        if response.status in (429, 503) and response.retry_after > MAX_WAIT:
-            self.rests[origin(response.url)] = time.time() + min(response.retry_after, MAX_REST)
-            self._admit(origin(response.url))
         if response.status not in (200, 203):
             raise ItemError(f"The server answered {response.status} {responses.get(response.status, '')}".strip() + ".")
         download.url, download.content_type = url, response.headers.get("content-type")
-        download.modified = modified = _seconds(response.headers.get("last-modified", ""))
+        download.modified = modified = http_date(response.headers.get("last-modified", ""))
         return Reply(_version(response, modified), public, download, response.url)
-
-    def _admit(self, host: str) -> None:
-        if (until := self.rests.get(host, 0)) > time.time():
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(until))
-            raise ItemError(f"The server has asked to be left alone until {when}.")
-        if self._silences[host] >= MAX_SILENCES:
-            raise ItemError(f"The server did not answer {MAX_SILENCES} requests in a row, so this one was not made.")

@@ -6,7 +6,7 @@ from loops_agent.crawler.urls.fetch import Download
 from loops_agent.crawler.urls.settings import UrlsSource
 from loops_agent.errors import Gone, ItemError
 from loops_agent.items import Document, Item, Listing
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.text import redacted, url_key
 
 
@@ -30,7 +30,7 @@ class ResourceCrawler(UrlCrawler):
     kind = "resources"
     ahead = 128
 
-    def __init__(self, settings: UrlsSource, run: Run) -> None:
+    def __init__(self, settings: UrlsSource, run: Context) -> None:
         super().__init__(settings, run, formats.MAX_TEXT_BYTES)
         self.met_empty = False  # an empty list, or an export that failed
 
@@ -67,7 +67,7 @@ class ResourceCrawler(UrlCrawler):
                 page.items[name] = document.digest().hex()[:32]
                 listing.memo[_copy(url, name)] = data.decode()
             elif first.data != data:
-                self._rival(name, url)
+                self._report_conflict(name, url)
 
     def _forget(self, url: str, page: Page) -> dict[str, str | None]:
         return super()._forget(url, page) | {_copy(url, name): None for name in page.items}

@@ -1,16 +1,13 @@
 """Settings of the `urls` source."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from loops_agent.config import units
-from loops_agent.config.model import Source, TargetJob
+from loops_agent.config.model import Source
 from loops_agent.config.settings import about
 from loops_agent.net.settings import Connection, check_url
-
-if TYPE_CHECKING:
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Crawler
+from loops_agent.registry import resolve
 
 
 def _check_address(url: str) -> None:
@@ -45,10 +42,6 @@ class UrlsSource(Source, Connection, kw_only=True, frozen=True):
         hosts = list(dict.fromkeys(urlsplit(url).hostname or "" for url in self.urls))
         return ", ".join(hosts[:3]) + (", …" if hosts[3:] else "")
 
-    def crawler(self, run: "Run") -> "Crawler":
-        from loops_agent.crawler.urls.documents import DocumentCrawler
-        from loops_agent.crawler.urls.resources import ResourceCrawler
-
-        job = run.config.jobs.get(run.owner)
-        target = run.config.targets.get(job.target) if isinstance(job, TargetJob) else None
-        return (ResourceCrawler if target and "resources" in target.takes else DocumentCrawler)(self, run)
+    def crawler(self, run: Any) -> Any:
+        kind = "resources:ResourceCrawler" if "resources" in run.requirements.takes else "documents:DocumentCrawler"
+        return resolve(f"crawler.urls.{kind}")(self, run)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from loops_agent.config import units
 from loops_agent.items import Document
 from loops_agent.media import content_type
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.transporter.loops.settings import LoopsTarget, rate
 
 _PIECES = 50  # a second, so that no wait is long
@@ -17,7 +17,7 @@ _spent_until: dict[str, float] = {}  # by address, for all runs
 
 
 class Bandwidth:
-    def __init__(self, settings: LoopsTarget, run: Run) -> None:
+    def __init__(self, settings: LoopsTarget, run: Context) -> None:
         self._url, self._run, self._rate = settings.url, run, rate(settings.bandwidth)
         self._window = units.window(settings.bandwidth_between) if settings.bandwidth_between else None
 

@@ -3,15 +3,13 @@
 import io
 import re
 import zlib
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
-from loops_agent.items import Document
-from loops_agent.transporter.loops.site import Steps
+from loops_agent.items import Document, SpooledDocument
+from loops_agent.storage.base import Steps
+from loops_agent.storage.content import GZIP_BITS
 
-GZIP_BITS = 31
 _ENTRY = "metadata.xml"
 _CHUNK = 512 * 1024
 _COMPRESSED = re.compile(
@@ -19,21 +17,6 @@ _COMPRESSED = re.compile(
     r"|pptx|rar|tgz|web[mp]|whl|wm[av]|woff2|xlsx|xz|zip|zst)",
     re.IGNORECASE | re.DOTALL,
 )
-
-
-class _Spooled(Document):
-    __slots__ = ("_file",)
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__("", None, content_type="application/gzip")
-        self._file, self.size = file, file.tell()
-
-    def chunks(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        return iter(lambda: self._file.read(_CHUNK), b"")
-
-    def release(self) -> None:
-        self._file.close()
 
 
 def gzip(document: Document, spool: Path) -> Steps[Document | None]:
@@ -61,7 +44,7 @@ def gzip(document: Document, spool: Path) -> Steps[Document | None]:
         if file.tell() >= document.size:
             return None
         stack.pop_all()
-        return _Spooled(file)
+        return SpooledDocument(file, content_type="application/gzip")
 
 
 def zipped(xml: bytes) -> bytes:

@@ -1,36 +1,16 @@
 """Settings of the `loops` target."""
 
 import os
-import re
-from typing import TYPE_CHECKING, Annotated, Literal
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from loops_agent.config import units
-from loops_agent.config.model import Target
+from loops_agent.config.model import Requirements, Target
 from loops_agent.config.settings import about
 from loops_agent.errors import ConfigError
 from loops_agent.home import Home
-from loops_agent.net.settings import Remote, check_url
-
-if TYPE_CHECKING:
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Transporter
-
-
-def _check_site(url: str) -> None:
-    check_url(url, ("https", "http", "sftp", "ftps", "ftp", "file"))
-    parts = urlsplit(url)
-    if not unquote(parts.path).isprintable():
-        raise ValueError("The address has a control character.")
-    if "?" in url or "#" in url:
-        raise ValueError("The address of a site has no ? or # part. In a name, write them as %3F and %23.")
-    if parts.scheme == "file" and (not parts.path or (parts.netloc not in ("", "localhost") and os.name != "nt")):
-        raise ValueError("Write a folder as file:///path/to/folder, with three slashes.")
-
-
-def _check_fingerprint(text: str) -> None:
-    if not re.fullmatch(r"SHA256:[A-Za-z0-9+/]{43}=?", text):
-        raise ValueError("Give it as ssh-keygen -l prints it: SHA256: and 43 characters.")
+from loops_agent.registry import resolve
+from loops_agent.storage.settings import StorageSettings
 
 
 def rate(text: str) -> int:
@@ -40,20 +20,11 @@ def rate(text: str) -> int:
     return number
 
 
-class LoopsTarget(Target, Remote, kw_only=True, frozen=True):
+class LoopsTarget(Target, StorageSettings, kw_only=True, frozen=True):
     """A loops site, any WebDAV, FTP or SFTP server, or a folder."""
 
     label = "Site or server"
 
-    url: Annotated[
-        str,
-        about(
-            "Address",
-            "https, http, sftp, ftps, ftp or file.",
-            check=_check_site,
-            example="https://docs.example.org/site",
-        ),
-    ]
     layout: Annotated[
         Literal["standard", "zope"], about("Layout", "“zope” is what an existing loops server takes.", advanced=True)
     ] = "standard"
@@ -70,35 +41,11 @@ class LoopsTarget(Target, Remote, kw_only=True, frozen=True):
         str,
         about("Limit only between", "In local time.", advanced=True, check=units.window, example="08:00-18:00"),
     ] = ""
-    host_key: Annotated[
-        str,
-        about(
-            "SFTP host key",
-            "The server's fingerprint, which the connection test shows. By default ~/.ssh/known_hosts decides.",
-            advanced=True,
-            check=_check_fingerprint,
-        ),
-    ] = ""
-    key_file: Annotated[
-        str, about("SFTP private key", "The password is then its passphrase.", advanced=True, widget="file")
-    ] = ""
-    connections: Annotated[
-        int, about("Connections", "Fewer are used while the server pushes back.", advanced=True, ge=1, le=16)
-    ] = 16
 
     def check(self) -> None:
-        if not self.url:
-            raise ConfigError({"url": "This key is needed."})
-        if self.username:
-            self.check_encrypted(self.url)
-        elif self.password_env or self.password_command:
-            raise ConfigError({"username": "A password needs a user name."})
+        StorageSettings.check(self)
         scheme, is_zope = urlsplit(self.url).scheme, self.layout == "zope"
         for key, is_wrong, why in (
-            ("username", scheme == "sftp" and not self.username, "SFTP needs a user name."),
-            ("username", not self.username.isprintable(), "It has a line break or another control character."),
-            ("host_key", self.host_key and scheme != "sftp", "It is only for sftp:// addresses."),
-            ("key_file", self.key_file and scheme != "sftp", "It is only for sftp:// addresses."),
             ("layout", is_zope and scheme not in ("http", "https"), "A loops server is reached by https or http."),
             ("metadata", is_zope and self.metadata == "zip", "A loops server unpacks nothing."),
             ("compress", is_zope and self.compress, "A loops server unpacks nothing."),
@@ -114,33 +61,24 @@ class LoopsTarget(Target, Remote, kw_only=True, frozen=True):
     def can_delete(self) -> bool:
         return self.layout != "zope"
 
-    def secret_scope(self) -> str:
-        return f"{self.username} at {self.url.rstrip('/')}"
+    def requirements(self, home: Home) -> Requirements:
+        return Requirements(metadata=self.metadata != "none")
 
     def summary(self) -> str:
         return self.url
 
-    def folder(self, home: Home) -> str | None:
-        """The path that a `file:` address names."""
-        parts = urlsplit(self.url)
-        if parts.scheme != "file":
-            return None
-        path = os.fsdecode(unquote_to_bytes(parts.path))
-        if os.name == "nt":
-            path = path.lstrip("/") if parts.netloc in ("", "localhost") else f"//{parts.netloc}{path}"
-        return home.resolve(path)
+    def back_end(self) -> Any:
+        if self.layout == "zope":
+            return resolve("storage.zope:ZopeStorage")
+        return StorageSettings.back_end(self)
 
     def outputs(self, home: Home) -> list[str]:
         if (folder := self.folder(home)) is None:
             return []
         return [os.path.join(folder, name) for name in ("resource_data", "resource_meta", ".incoming")]
 
-    def transporter(self, run: "Run") -> "Transporter":
-        from loops_agent.transporter.loops.transporter import LoopsTransporter
+    def transporter(self, run: Any) -> Any:
+        return resolve("transporter.loops.transporter:LoopsTransporter")(self, run)
 
-        return LoopsTransporter(self, run)
-
-    def test(self, run: "Run") -> str:
-        from loops_agent.transporter.loops.trial import try_out
-
-        return try_out(self, run)
+    def test(self, run: Any) -> str:
+        return str(resolve("transporter.loops.trial:try_out")(self, run))

@@ -4,47 +4,44 @@ import os
 import tempfile
 import time
 from contextlib import closing
-from itertools import chain
 
 from loops_agent.errors import AgentError, ItemError, cause
-from loops_agent.items import Document, Item, Parcel
-from loops_agent.run.context import Run
+from loops_agent.items import Document
+from loops_agent.run.context import Context
+from loops_agent.storage.base import Steps, Storage
 from loops_agent.transporter.loops.layout import Layout
 from loops_agent.transporter.loops.settings import LoopsTarget
-from loops_agent.transporter.loops.site import Site, Steps
-from loops_agent.transporter.loops.transporter import open_site
+from loops_agent.transporter.loops.transporter import open_storage
 
 MAX_SECONDS = 30
 NAME = "connection-test.txt"
 
 
-def try_out(settings: LoopsTarget, run: Run) -> str:
+def try_out(settings: LoopsTarget, run: Context) -> str:
     """Only an upload shows that the permissions and the layout are right."""
     if (folder := settings.folder(run.home)) is not None:
         return _try_folder(folder)
-    parcel = Parcel("send", Item("", NAME), NAME, Document(NAME, b"loops agent can write here.\n"))
-    place, deadline = Layout(settings, run.config.machine, "test").data(NAME), time.monotonic() + MAX_SECONDS
-    with closing(open_site(settings, run)) as site:
-        for _ in chain(site.start([_task(site, place, parcel, settings)]), site.flush()):
-            run.check_cancelled()
-            if time.monotonic() > deadline:
-                raise AgentError(f"The server did not take a small file within {MAX_SECONDS} seconds.")
-    if not parcel.data_confirmed:
-        raise AgentError(f"The server was reached, but took no file. {parcel.error}")
-    if parcel.error or not settings.can_delete():
+    place, deadline = Layout(settings, run.machine, "test").data(NAME), time.monotonic() + MAX_SECONDS
+
+    def check() -> None:
+        run.check_cancelled()
+        if time.monotonic() > deadline:
+            raise AgentError(f"The server did not take a small file within {MAX_SECONDS} seconds.")
+
+    with closing(open_storage(settings, run)) as storage:
+        return storage.complete(_try_server(storage, place), check)
+
+
+def _try_server(storage: Storage, place: bytes) -> Steps[str]:
+    try:
+        yield from storage.put(place, Document(NAME, b"loops agent can write here.\n"))
+    except ItemError as error:
+        raise AgentError(f"The server was reached, but took no file. {error}") from None
+    try:
+        yield from storage.delete(place)
+    except ItemError:
         return f"Uploads work. The server allows no deletions, so {NAME} stays there."
     return "Uploads and deletions work."
-
-
-def _task(site: Site, place: bytes, parcel: Parcel, settings: LoopsTarget) -> Steps[Parcel]:
-    try:
-        yield from site.put(place, parcel.document)
-        parcel.data_confirmed = True
-        if settings.can_delete():
-            yield from site.delete(place)
-    except ItemError as error:
-        parcel.error = error
-    return parcel
 
 
 def _try_folder(folder: str) -> str:

@@ -11,14 +11,15 @@ import msgspec
 
 from loops_agent.errors import AgentError, ItemError, TargetUnavailable
 from loops_agent.net import bridge
-from loops_agent.net.client import MAX_BYTES, MAX_WAIT, Client, RequestFailed, Response, basic, escaped
-from loops_agent.run.context import Run
+from loops_agent.net.client import MAX_BYTES, Client, RequestFailed, Response, basic, escaped
+from loops_agent.net.errors import HostDown, HostResting
+from loops_agent.net.settings import origin
+from loops_agent.run.context import Context
 from loops_agent.text import conceal, counted, safe
 from loops_agent.transporter.resources_api.settings import DialectName, ResourcesApiTarget
 
 T = TypeVar("T")
 FIRST_SECONDS = 12  # for the list of ids to begin, unless the time-out was raised
-MAX_FAULTS = 16  # in a row, after which the API counts as down
 MAX_REASON = 300
 _JSON_API = "application/vnd.api+json"
 
@@ -50,13 +51,13 @@ class _Many(msgspec.Struct):
     data: list[_Entry]
 
 
-def api_key(settings: ResourcesApiTarget, run: Run) -> str | None:
-    return None if settings.username else run.secrets.get(settings, "api_key")
+def api_key(settings: ResourcesApiTarget, run: Context) -> str | None:
+    return None if settings.username else run.secret(settings, "api_key")
 
 
-def _credentials(settings: ResourcesApiTarget, run: Run) -> dict[str, str]:
+def _credentials(settings: ResourcesApiTarget, run: Context) -> dict[str, str]:
     if settings.username:
-        if (password := run.secrets.get(settings)) is None:
+        if (password := run.secret(settings)) is None:
             raise AgentError(f"No password is stored for {settings.username}. Type it, or set password_env.")
         headers = basic(settings.username, password)
     elif (key := api_key(settings, run)) is None:
@@ -95,13 +96,12 @@ def _reason(response: Response) -> str:
 class Api:
     """Calls raise `ItemError` for one resource and `TargetUnavailable` for all."""
 
-    def __init__(self, settings: ResourcesApiTarget, run: Run) -> None:
+    def __init__(self, settings: ResourcesApiTarget, run: Context) -> None:
         self.takes_ids = settings.dialect == "resources"  # else the server picks them
         self.credentials = _credentials(settings, run)
         self._settings, self._run = settings, run
         self._base = f"{settings.url.rstrip('/')}/{settings.dialect}"
         self._client = Client(settings, run.home, bridge.reactor(), settings.connections)
-        self._faults = 0
         self._outage: TargetUnavailable | None = None
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
@@ -178,6 +178,10 @@ class Api:
             response = await self._client.request(
                 method, url, credentials=self.credentials, admit=self._admit, **options
             )
+        except HostResting as error:
+            message = f"The API has asked to be left alone for {error.seconds:,.0f} seconds."
+            self._outage = self._outage or TargetUnavailable(message, error.seconds)
+            raise self._outage from None
         except RequestFailed as error:
             raise self._fault(str(error)) from None
         if response.status == 401:
@@ -185,27 +189,24 @@ class Api:
             self._outage = LoginRefused(
                 f"The API refused {what}." if self.credentials else "The API needs a user name or an API key."
             )
-        elif response.status in (429, 503) and response.retry_after > MAX_WAIT:
-            message = f"The API has asked to be left alone for {response.retry_after:,} seconds."
-            self._outage = TargetUnavailable(message, response.retry_after)
         elif response.status in (429, 502, 503, 504):
             raise self._fault(f"The API is not available: {_reason(response)}")
         elif 300 <= response.status < 400 or response.url != escaped(url):
             place = response.headers.get("location", response.url).partition("?")[0]
             self._outage = TargetUnavailable(f"The API redirects to {place}. If it has moved, change its address.")
         else:
-            self._faults = 0
             return response
         raise self._outage
 
     def _fault(self, message: str) -> AgentError:
-        self._faults += 1
-        if self._faults >= MAX_FAULTS:
+        try:
+            self._client.limiter.check(origin(escaped(self._base)))
+        except HostDown:
             self._outage = self._outage or Unreachable(message)
         return self._outage or ItemError(message)
 
 
-def test(settings: ResourcesApiTarget, run: Run) -> str:
+def test(settings: ResourcesApiTarget, run: Context) -> str:
     """Only reads."""
     with closing(Api(settings, run)) as api:
         held = counted(len(api.wait(api.ids())), "resource")

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from twisted.internet.defer import Deferred, FirstError, gatherResults
 
 from loops_agent.errors import ItemError, TargetUnavailable
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.transporter.resources_api.api import Api
 
 MARK = "X-Ressources-Url-Crawler-Source"
@@ -29,7 +29,7 @@ def digest(data: bytes) -> str:
 class Inventory:
     """A label is `CRAWLER+IDENTITY.VERSION`: hashes of a resource's `url` and of its content."""
 
-    def __init__(self, api: Api, run: Run, crawler_id: str, destination: str) -> None:
+    def __init__(self, api: Api, run: Context, crawler_id: str, destination: str) -> None:
         self._api, self._run, self._crawler_id = api, run, crawler_id
         self._label = re.compile(rf"{re.escape(crawler_id)}\+([0-9a-f]{{32}})\.[0-9a-f]{{32}}")
         self._prefix = f"label {digest(destination.encode())[:8]} "

@@ -1,16 +1,13 @@
 """Settings of the `resources-api` target."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from loops_agent.config.model import Target
 from loops_agent.config.settings import about
 from loops_agent.errors import ConfigError
 from loops_agent.net.settings import Remote, check_url
-
-if TYPE_CHECKING:
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Transporter
+from loops_agent.registry import resolve
 
 DialectName = Literal["resources", "ressources"]
 
@@ -77,12 +74,8 @@ class ResourcesApiTarget(Target, Remote, kw_only=True, frozen=True):
     def summary(self) -> str:
         return self.url
 
-    def transporter(self, run: "Run") -> "Transporter":
-        from loops_agent.transporter.resources_api.transporter import ResourcesTransporter
+    def transporter(self, run: Any) -> Any:
+        return resolve("transporter.resources_api.transporter:ResourcesTransporter")(self, run)
 
-        return ResourcesTransporter(self, run)
-
-    def test(self, run: "Run") -> str:
-        from loops_agent.transporter.resources_api.api import test
-
-        return test(self, run)
+    def test(self, run: Any) -> str:
+        return str(resolve("transporter.resources_api.api:test")(self, run))

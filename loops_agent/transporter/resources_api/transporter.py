@@ -12,10 +12,9 @@ from typing import Any
 from loops_agent.errors import AgentError, ItemError
 from loops_agent.items import Document, Item, Parcel
 from loops_agent.net import bridge
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.run.contracts import Transporter
 from loops_agent.state.database import encode
-from loops_agent.state.schema import DONE, OWED
 from loops_agent.transporter.resources_api.api import Api, api_key
 from loops_agent.transporter.resources_api.inventory import Inventory, digest
 from loops_agent.transporter.resources_api.settings import ResourcesApiTarget
@@ -26,7 +25,7 @@ UNDER_WAY = 128
 class ResourcesTransporter(Transporter):
     """Takes documents that are JSON objects. An item's key is its identity."""
 
-    def __init__(self, settings: ResourcesApiTarget, run: Run) -> None:
+    def __init__(self, settings: ResourcesApiTarget, run: Context) -> None:
         self._settings, self._run = settings, run
         self._predefined: dict[str, str] = {}
         self._under_way: set[futures.Future[Parcel]] = set()
@@ -70,7 +69,7 @@ class ResourcesTransporter(Transporter):
         for parcel in parcels:
             if parcel.action != "delete":
                 yield from self._start(self._put(self._inventory, parcel))
-            elif self._another_job_has(parcel.item):
+            elif self._run.ledger.is_claimed(parcel.item):
                 yield [parcel]
             else:
                 yield from self._start(self._remove(self._inventory, parcel, digest(encode(parcel.item.key))))
@@ -111,12 +110,6 @@ class ResourcesTransporter(Transporter):
         yield [future.result() for future in ended if not future.exception()]
         for future in ended:
             future.result()
-
-    def _another_job_has(self, item: Item) -> bool:
-        query = f"""SELECT j.name FROM jobs j JOIN folders f ON f.job = j.id JOIN items i ON i.folder = f.id
-            WHERE j.destination = ? AND f.path = ? AND i.name = ? AND i.state IN ({DONE}, {OWED})"""
-        rows = self._run.db.execute(query, (self._destination, encode(item.folder), encode(item.name))).fetchall()
-        return any(job != self._run.owner and job in self._run.config.jobs for (job,) in rows)
 
     async def _put(self, inventory: Inventory, parcel: Parcel) -> Parcel:
         document, identity = parcel.document, digest(encode(parcel.item.key))

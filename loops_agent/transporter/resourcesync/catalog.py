@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from loops_agent.state.database import Schema, encode, insert, migrate, transaction
+from loops_agent.state.jobs import job_names
 from loops_agent.transporter.resourcesync.sitemaps import Entry
 
 SCHEMA = Schema(
@@ -58,7 +59,7 @@ class Part(msgspec.Struct):
     at: str = ""
 
 
-class Chapter(msgspec.Struct):
+class ChangeList(msgspec.Struct):
     """A change list."""
 
     digits: str  # in its name
@@ -80,14 +81,14 @@ class Record(msgspec.Struct):
     since: str = ""  # when the history begins
     at: str = ""  # the latest time in them
     parts: list[Part] = []
-    chapters: list[Chapter] = []
+    change_lists: list[ChangeList] = msgspec.field(default_factory=list, name="chapters")  # as it is stored
 
 
 def forget_orphans(db: sqlite3.Connection) -> None:
     """Drop the catalogs of jobs that were deleted. Their publications can still be continued."""
     migrate(db, SCHEMA)
-    query = """SELECT id FROM rs_collections
-        WHERE NOT anew AND json_extract(CAST(record AS TEXT), '$.job') NOT IN (SELECT id FROM jobs UNION SELECT 0)"""
+    query = f"""SELECT id FROM rs_collections WHERE NOT anew
+        AND json_extract(CAST(record AS TEXT), '$.job') NOT IN ({", ".join(map(str, [0, *job_names(db)]))})"""
     if db.execute(query).fetchone():
         with transaction(db):
             for table, column in _TABLES:
@@ -114,10 +115,10 @@ class Catalog:
             db.execute(f"INSERT INTO main.{table} SELECT * FROM kept.{table} WHERE {column} = ?", (self._id,))
         db.execute("DETACH kept")
 
-    def wish_anew(self, wish: bool = True) -> None:
+    def request_new_start(self, wanted: bool = True) -> None:
         """Have the next run drop the change history."""
         self._create()
-        self.db.execute("UPDATE rs_collections SET anew = ? WHERE id = ?", (wish, self._id))
+        self.db.execute("UPDATE rs_collections SET anew = ? WHERE id = ?", (wanted, self._id))
 
     def save(self) -> None:
         self.db.execute(
@@ -137,7 +138,7 @@ class Catalog:
         with transaction(self.db):
             self.save()
             if self.anew:
-                self.wish_anew(False)
+                self.request_new_start(False)
             self.db.execute("DELETE FROM rs_pending WHERE collection = ?", (self._id,))
             self.note(list(again))
             self.db.execute("UPDATE rs_pending SET md5 = '' WHERE collection = ?", (self._id,))

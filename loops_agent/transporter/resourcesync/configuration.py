@@ -22,6 +22,12 @@ Table = dict[str, Any]
 OF_TARGET = fields(ResourceSyncTarget)
 OF_SOURCE = ("selector_file", "plugin_dir")
 _FOLDERS = ("resource_dir", "description_dir", "plugin_dir")
+_INSTEAD = {
+    "select_mode|simple_select_file": "Pass the files to execute, or set selector_file.",
+    "history_dir": "The change lists in metadata_dir are the history.",
+    "zip_filename": "For a ZIP, use the strategy resourcedump.",
+    r"(exp|imp)_scp_\w+": "To copy files to a server, add a job with an sftp:// target.",
+}
 _is_unnamed = re.compile("collection-[0-9a-f]{8}").fullmatch
 
 
@@ -58,8 +64,15 @@ def remove(tables: store.Table, name: str) -> None:
     del tables["targets"][tables["jobs"].pop(name)["target"]]
 
 
+def instead_of(key: str) -> str | None:
+    """Return what to use in place of a parameter of rspub-core that has no counterpart."""
+    return next((advice for pattern, advice in _INSTEAD.items() if re.fullmatch(pattern, key)), None)
+
+
 def _plain(key: str, value: Any) -> Any:
     """*value* as it is written in `agent.toml`."""
+    if advice := instead_of(key):
+        raise ValueError(f"There is no parameter “{key}”. {advice}")
     if key not in OF_TARGET and key not in OF_SOURCE:
         raise ValueError(f"There is no parameter “{key}”. {suggestion(key, [*OF_TARGET, *OF_SOURCE])}")
     if value is None:

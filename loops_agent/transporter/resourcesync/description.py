@@ -6,13 +6,13 @@ from pathlib import Path
 
 from loops_agent.durable import replacing
 from loops_agent.errors import TargetUnavailable
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.transporter.resourcesync.layout import CAPABILITIES, Layout
 from loops_agent.transporter.resourcesync.sitemaps import RS, SITEMAP, Head, document
 from loops_agent.transporter.resourcesync.stage import SitemapData, make_public
 
 
-def announce(layout: Layout, run: Run, former_prefix: str) -> SitemapData | None:
+def announce(layout: Layout, run: Context, former_prefix: str) -> SitemapData | None:
     """Enter the collection, unless it is there. The entries of others stay as they are."""
     path, url = Path(layout.description), layout.url(CAPABILITIES)
     with run.holding("source-description"):

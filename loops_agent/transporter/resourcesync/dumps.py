@@ -10,7 +10,7 @@ from html import escape
 
 from loops_agent.crawler.filesystem.document import CHUNK, FileDocument
 from loops_agent.errors import ItemError, cause
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.transporter.resourcesync import sitemaps
 from loops_agent.transporter.resourcesync.layout import unquoted
 from loops_agent.transporter.resourcesync.sitemaps import Entry
@@ -34,9 +34,9 @@ class _Unreadable(Exception):
 class Packer:
     """A manifest describes the bytes that were packed, even if the file has changed since it was listed."""
 
-    def __init__(self, stage: Stage, run: Run) -> None:
+    def __init__(self, stage: Stage, run: Context) -> None:
         self._stage, self._layout, self._run = stage, stage.layout, run
-        self._follow = getattr(getattr(run.config.jobs.get(run.owner), "source", None), "follow_symlinks", False)
+        self._follow = run.requirements.follows_links
         self.again: list[str] = []  # the paths that could not be packed as listed
 
     def pointer(self, kind: str, digits: str, times: dict[str, str]) -> str:

@@ -9,8 +9,8 @@ from loops_agent.crawler.filesystem.crawler import FilesystemCrawler
 from loops_agent.crawler.filesystem.paths import path_of
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.items import Finding, Listing, Skipped
-from loops_agent.run.context import Run
 from loops_agent.run.pipeline import move
+from loops_agent.run.run import Run
 from loops_agent.transporter.resourcesync.observers import ExecutorEvent, Observable
 from loops_agent.transporter.resourcesync.settings import ResourceSyncTarget
 from loops_agent.transporter.resourcesync.sitemaps import stamp

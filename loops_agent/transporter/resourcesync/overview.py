@@ -70,7 +70,7 @@ class Overview:
             layout.description_url,
             moment_of(record.at).timestamp() if record.parts else None,
             sum(part.count for part in record.parts),
-            sum(chapter.count for chapter in record.chapters),
+            sum(change_list.count for change_list in record.change_lists),
             f"{target.interface}, port {target.port}" if target.port else None,
             bool(catalog.anew),
         )
@@ -81,7 +81,7 @@ class Overview:
 
     def _documents(self) -> list[PublishedDocument]:
         counts = {("resource", part.number): part.count for part in self._record.parts}
-        counts |= {("change", int(chapter.digits)): chapter.count for chapter in self._record.chapters}
+        counts |= {("change", int(change_list.digits)): change_list.count for change_list in self._record.change_lists}
         found = []
         with suppress(OSError):
             for name, status in self._layout.documents().items():
@@ -93,10 +93,10 @@ class Overview:
     def _recent(self) -> list[PublishedChange]:
         layout, recent = self._layout, list[PublishedChange]()
         with suppress(Unusable):  # the next run says what is wrong
-            for chapter in self._record.chapters[: -MAX_SHOWN - 1 : -1]:
+            for change_list in self._record.change_lists[: -MAX_SHOWN - 1 : -1]:
                 if len(recent) >= MAX_SHOWN:
                     break
-                last = deque(Reader(layout.file(name_of(chapter)), layout.lists_path), MAX_SHOWN - len(recent))
+                last = deque(Reader(layout.file(name_of(change_list)), layout.lists_path), MAX_SHOWN - len(recent))
                 for entry in reversed(last):
                     at = moment_of(entry.datetime).timestamp() if entry.datetime else None
                     path = printable(unquoted(entry.path))

@@ -5,29 +5,33 @@ them, catalog and ledger are made anew from them. So no change is lost, and none
 """
 
 import os
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
+from loops_agent.state.database import connect
 from loops_agent.transporter.resourcesync import inventory
 from loops_agent.transporter.resourcesync.catalog import Catalog, forget_orphans
 from loops_agent.transporter.resourcesync.description import announce
 from loops_agent.transporter.resourcesync.dumps import Packer
 from loops_agent.transporter.resourcesync.history import write_history
+from loops_agent.transporter.resourcesync.import_existing import ExistingLists
 from loops_agent.transporter.resourcesync.layout import CAPABILITIES, Layout
 from loops_agent.transporter.resourcesync.sitemaps import Head, moment_of, pointer, stamp
 from loops_agent.transporter.resourcesync.stage import SitemapData, Stage, Turn
-from loops_agent.transporter.resourcesync.takeover import Takeover
 
 
 class Publication:
-    def __init__(self, layout: Layout, run: Run, destination: str, anew: bool = False) -> None:
+    def __init__(self, layout: Layout, run: Context, destination: str, anew: bool = False) -> None:
         self._layout, self._run = layout, run
         layout.check_present()
-        forget_orphans(run.db)
         if run.options.dry_run:
-            Catalog(run.db, layout.folder).copy_to(run.ledger.db, str(run.home.state))
+            with closing(connect(run.home.state)) as kept:
+                Catalog(kept, layout.folder).copy_to(run.ledger.db, str(run.home.state))
+        else:
+            forget_orphans(run.ledger.db)
         catalog = self.catalog = Catalog(run.ledger.db, layout.folder)
         catalog.anew = catalog.anew or anew
         signature, record = layout.signature(), catalog.record
@@ -36,13 +40,13 @@ class Publication:
         if has_lists or record.job != run.ledger.job or run.ledger.destination() != destination:
             self._take_over(destination, signature)
         # Whether clients may know an earlier state, so that each change has to be noted.
-        self.is_public = bool(catalog.record.parts or catalog.record.chapters)
+        self.is_public = bool(catalog.record.parts or catalog.record.change_lists)
 
     def _take_over(self, destination: str, signature: str) -> None:
         catalog, ledger = self.catalog, self._run.ledger
         catalog.clear()
         if not catalog.anew:
-            Takeover(self._layout, catalog, self._run).files()
+            ExistingLists(self._layout, catalog, self._run).files()
         if catalog.record.parts:
             self._run.log("info", f"Continuing the publication in {self._layout.folder}. Every file is hashed once.")
         ledger.adopt(destination, (self._layout.key_of(path) for path in catalog.paths()))
@@ -78,21 +82,21 @@ class Publication:
         layout, catalog, record = self._layout, self.catalog, self.catalog.record
         packer, strategy = Packer(stage, self._run), layout.settings.strategy
         if catalog.anew:
-            record.parts, record.chapters = [], []
+            record.parts, record.change_lists = [], []
         elif self._altered:
             self._run.log("warn", f"The resource lists in {layout.folder} were missing, and are written again.")
             record.parts = []
-            Takeover(layout, catalog, self._run).history()
+            ExistingLists(layout, catalog, self._run).history()
         now = datetime.now(UTC)  # clients go by these times, so they rise even if the clock is set back
         at = stamp(max(now, moment_of(record.at) + timedelta(microseconds=1)) if record.at else now)
         first = {}
-        if layout.settings.keeps_history and (record.parts or record.chapters):
+        if layout.settings.keeps_history and (record.parts or record.change_lists):
             first = write_history(stage, packer, catalog, at)
             if strategy == "changedump" and inventory.DUMP in stage.present and record.prefix == layout.prefix:
                 stage.wanted |= {name for name in stage.present if name.startswith("resourcedump")}
                 first["resourcedump"] = inventory.DUMP  # the baseline to which the change dumps apply
         else:
-            record.chapters, record.since = [], at
+            record.change_lists, record.since = [], at
         first = inventory.write_inventory(stage, packer, catalog, at, everything) | first
         lines = [pointer(layout.url(name), {"capability": capability}) for capability, name in first.items()]
         head = Head({}, {"up": layout.description_url})

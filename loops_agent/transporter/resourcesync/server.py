@@ -4,7 +4,7 @@ import os
 import sqlite3
 import stat
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from twisted.python.failure import Failure
@@ -18,14 +18,12 @@ from loops_agent.crawler.filesystem.paths import is_within
 from loops_agent.crawler.filesystem.settings import FilesystemSource
 from loops_agent.errors import SourceUnavailable
 from loops_agent.home import Home
+from loops_agent.host import Host
 from loops_agent.items import Document
 from loops_agent.media import content_type
 from loops_agent.transporter.resourcesync.catalog import Catalog
 from loops_agent.transporter.resourcesync.layout import DOCUMENT, Layout, quoted
 from loops_agent.transporter.resourcesync.settings import ResourceSyncTarget
-
-if TYPE_CHECKING:
-    from loops_agent.agent import Agent
 
 _HEADERS = {
     # The agent's own pages are on the same host, and a published page must not reach them.
@@ -103,7 +101,7 @@ def _resource(layout: Layout, source: FilesystemSource | None, home: Home, path:
 class _Published(Resource):
     isLeaf = True
 
-    def __init__(self, agent: "Agent", address: tuple[str, int]) -> None:
+    def __init__(self, agent: Host, address: tuple[str, int]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._agent, self._address = agent, address
 
@@ -117,7 +115,7 @@ class _Published(Resource):
 
         def answer(found: _OpenFile | Failure | None) -> None:
             if isinstance(found, Failure):
-                self._agent.logger.log.failure("A published file could not be looked up", found)
+                self._agent.log.failure("A published file could not be looked up", found)
             if ended:
                 return
             if isinstance(found, _OpenFile):
@@ -145,7 +143,7 @@ class PublicSite(Site):
     requestFactory = _Bodiless
     noisy = False
 
-    def __init__(self, agent: "Agent", address: tuple[str, int]) -> None:
+    def __init__(self, agent: Host, address: tuple[str, int]) -> None:
         super().__init__(_Published(agent, address), timeout=60, reactor=agent.reactor)  # type: ignore[no-untyped-call]
 
     def log(self, request: Any) -> None:

@@ -1,6 +1,6 @@
 """Serves the collections that ask for a port."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredList, DeferredLock, maybeDeferred
@@ -8,10 +8,8 @@ from twisted.internet.error import CannotListenError
 from twisted.internet.task import LoopingCall
 
 from loops_agent.errors import cause
+from loops_agent.host import Host
 from loops_agent.transporter.resourcesync.settings import ResourceSyncTarget
-
-if TYPE_CHECKING:
-    from loops_agent.agent import Agent
 
 RETRY_SECONDS = 10
 Address = tuple[str, int]
@@ -20,7 +18,7 @@ Address = tuple[str, int]
 class PublisherService(Service):
     """Collections with the same port and interface share it. A port that is taken is tried again."""
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: Host) -> None:
         self._agent = agent
         self.problems: dict[Address, str] = {}
         self._ports: dict[Address, Any] = {}
@@ -48,10 +46,8 @@ class PublisherService(Service):
         before, self.problems = self.problems, {}
         for address in self._wanted() - self._ports.keys():
             self._listen(address)
-        notices = self._agent.notices
-        notices[:] = [*(notice for notice in notices if notice not in before.values()), *self.problems.values()]
-        for problem in set(self.problems.values()) - set(before.values()):
-            self._agent.logger.log.error("{problem}", problem=problem)
+        for address in {*before, *self.problems}:
+            self._agent.notices.set(f"collection at {address}", self.problems.get(address))
 
     def _wanted(self) -> set[Address]:
         targets = self._agent.config.targets.values() if self.running else ()

@@ -3,20 +3,17 @@
 import ipaddress
 import os
 import re
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import quote, urlsplit
 
-from loops_agent.config.model import Config, SourceJob
+from loops_agent.config.model import Config, Requirements, SourceJob, Target
 from loops_agent.config.settings import about
 from loops_agent.crawler.filesystem.paths import is_within
-from loops_agent.crawler.filesystem.settings import InPlaceTarget, check_path
+from loops_agent.crawler.filesystem.settings import check_path
 from loops_agent.errors import ConfigError
 from loops_agent.home import Home
 from loops_agent.net.settings import authority, check_url
-
-if TYPE_CHECKING:
-    from loops_agent.run.context import Run
-    from loops_agent.run.contracts import Transporter
+from loops_agent.registry import resolve
 
 MAX_ENTRIES = 50_000  # of one document, by the standard
 WELL_KNOWN = ".well-known/resourcesync"
@@ -45,10 +42,11 @@ def _check_interface(address: str) -> None:
         raise ValueError("Give an IP address: 127.0.0.1 for this computer alone, 0.0.0.0 for everyone.") from None
 
 
-class ResourceSyncTarget(InPlaceTarget, kw_only=True, frozen=True):
+class ResourceSyncTarget(Target, kw_only=True, frozen=True):
     """Publishes the files of a folder where they lie, with lists from which others keep a copy in step."""
 
     label = "ResourceSync collection"
+    takes = frozenset({"files"})
     icon: ClassVar[str] = "globe"
 
     resource_dir: Annotated[
@@ -149,6 +147,9 @@ class ResourceSyncTarget(InPlaceTarget, kw_only=True, frozen=True):
     def links(self, name: str) -> dict[str, str]:
         return {"Documents and changes": f"/collections/{quote(name)}"}
 
+    def requirements(self, home: Home) -> Requirements:
+        return Requirements(self.takes, True, False, self.served_folder(home), self.outputs(home))
+
     def served_folder(self, home: Home) -> str:
         return home.resolve(self.resource_dir)
 
@@ -163,14 +164,10 @@ class ResourceSyncTarget(InPlaceTarget, kw_only=True, frozen=True):
         is_its_own = folder != served and is_within(folder, served)
         return [self.metadata_folder(home), folder if is_its_own else os.path.join(folder, *WELL_KNOWN.split("/"))]
 
-    def transporter(self, run: "Run") -> "Transporter":
-        from loops_agent.transporter.resourcesync.transporter import ResourceSyncTransporter
+    def transporter(self, run: Any) -> Any:
+        return resolve("transporter.resourcesync.transporter:ResourceSyncTransporter")(self, run)
 
-        return ResourceSyncTransporter(self, run)
-
-    def test(self, run: "Run") -> str:
-        from loops_agent.transporter.resourcesync.layout import Layout
-
-        layout = Layout(self, run.home)
+    def test(self, run: Any) -> str:
+        layout = resolve("transporter.resourcesync.layout:Layout")(self, run.home)
         layout.check_writable()
         return f"The lists can be written to {layout.folder}. Clients start at {layout.description_url}."

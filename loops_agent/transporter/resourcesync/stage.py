@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from loops_agent.durable import sync
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 from loops_agent.transporter.resourcesync import sitemaps
 from loops_agent.transporter.resourcesync.layout import CAPABILITIES, Layout
 from loops_agent.transporter.resourcesync.sitemaps import Head
@@ -53,7 +53,7 @@ def make_public(folder: str) -> None:
 class Stage:
     """In a dry run it only takes notes."""
 
-    def __init__(self, layout: Layout, run: Run) -> None:
+    def __init__(self, layout: Layout, run: Context) -> None:
         self.layout, self.dry, self._run = layout, run.options.dry_run, run
         self.present = set(layout.documents())
         self.wanted: set[str] = set()  # all other documents are removed

@@ -10,8 +10,8 @@ from loops_agent.crawler.filesystem.document import UnreadFile
 from loops_agent.errors import ItemError, SourceUnavailable, TargetUnavailable, cause
 from loops_agent.items import Parcel
 from loops_agent.media import UNKNOWN, content_type
-from loops_agent.run.context import Run
-from loops_agent.run.contracts import Transporter
+from loops_agent.run.context import Context
+from loops_agent.run.contracts import Publisher
 from loops_agent.state.database import transaction
 from loops_agent.text import counted
 from loops_agent.transporter.resourcesync.hasher import Facts
@@ -29,15 +29,10 @@ def _lastmod(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(max(0, seconds)))
 
 
-class ResourceSyncTransporter(Transporter):
+class ResourceSyncTransporter(Publisher):
     """A parcel is confirmed once the catalog has it. If the run breaks off, the next one writes the documents."""
 
-    exact = True
-    describes = False
-    confirms_in_state = True
-    rehearses = True
-
-    def __init__(self, settings: ResourceSyncTarget, run: Run, anew: bool = False) -> None:
+    def __init__(self, settings: ResourceSyncTarget, run: Context, anew: bool = False) -> None:
         self._run, self._anew = run, anew
         self.layout = Layout(settings, run.home)
         self.written: list[SitemapData] = []

@@ -13,7 +13,7 @@ from rq import Queue
 from rq.job import Job
 
 from loops_agent.errors import AgentError
-from loops_agent.run.context import Run
+from loops_agent.run.run import Run
 from loops_agent.text import safe
 from loops_agent.watches.model import METADATA, SCAN, VERSIONS, Directions, Outcome, Task
 from loops_agent.watches.queue import protocol

@@ -15,7 +15,7 @@ from rq.serializers import JSONSerializer
 from loops_agent.errors import AgentError
 from loops_agent.home import Home
 from loops_agent.watches.queue import protocol
-from loops_agent.watches.queue.gate import SharedGate
+from loops_agent.watches.queue.limiter import SharedLimiter
 from loops_agent.watches.session import Session
 from loops_agent.watches.settings import WatchSettings
 from loops_agent.watches.tasks import Pool
@@ -23,13 +23,13 @@ from loops_agent.watches.tasks import Pool
 GATHER_SECONDS = 0.02
 
 
-class Station:
+class QueueWorker:
     """*settings* are this machine's: the queue, tokens, proxy and trust. Addresses and rates come with each batch."""
 
     def __init__(self, settings: WatchSettings, home: Home) -> None:
         self._settings, self._home = settings, home
         self._redis = self._connect()
-        self._gate = SharedGate(self._redis)
+        self._limiter = SharedLimiter(self._redis)
         self._name = self._job = ""
         self.stopping = False
 
@@ -38,7 +38,7 @@ class Station:
 
     def work(self) -> None:
         """Until a signal stops it. Raises `AgentError` if the queue cannot be used at the start."""
-        station = self
+        owner = self
 
         class OnlyBatches(Job):
             """RQ would import and call whatever a job names, and its callbacks."""
@@ -48,14 +48,14 @@ class Station:
             def perform(self) -> None:
                 if self.func_name != protocol.FUNCTION:
                     raise AgentError("This job is not from loops agent, or is from another version.")
-                station.perform(self.id, msgspec.convert(self.args[0], protocol.Batch))
+                owner.perform(self.id, msgspec.convert(self.args[0], protocol.Batch))
 
         class Worker(SimpleWorker):
             def subscribe(self) -> None:
                 """No remote commands: RQ can hang at exit while it closes the connection that listens for them."""
 
             def request_stop(self, signum: Any, frame: Any) -> None:
-                station.stopping = True
+                owner.stopping = True
                 super().request_stop(signum, frame)  # type: ignore[no-untyped-call, unused-ignore]
 
         try:
@@ -79,7 +79,7 @@ class Station:
         self._job, left = job, len(batch.tasks)
         try:
             self._beat()
-            with closing(Pool(Session(batch.directions, self._settings, self._home, self._gate))) as pool:
+            with closing(Pool(Session(batch.directions, self._settings, self._home, self._limiter))) as pool:
                 pool.submit(batch.tasks)
                 while left:
                     if outcomes := pool.outcomes(1):
@@ -89,7 +89,7 @@ class Station:
                         left -= len(outcomes)
                         time.sleep(GATHER_SECONDS if left > 4 else 0)
                     else:
-                        self._redis.ping()  # or it would wait at the gate for a queue that is gone
+                        self._redis.ping()  # or it would wait at the limiter for a queue that is gone
         finally:
             self._job = ""
             with suppress(redis.RedisError):
@@ -104,7 +104,7 @@ class Station:
             if job:
                 pipeline.set(protocol.working_on(job), 1, ex=protocol.LEASE_SECONDS)
             pipeline.execute()
-        self._gate.renew()
+        self._limiter.renew()
 
     def _beat_on(self) -> None:
         while True:

@@ -10,14 +10,16 @@ from urllib.parse import quote
 import msgspec
 
 from loops_agent.net.client import Response, basic
+from loops_agent.net.errors import HostResting
+from loops_agent.net.limiter import Limits
 from loops_agent.net.settings import origin
 from loops_agent.watches.addresses import address
 from loops_agent.watches.model import Cache, Dependency, Metadata, Problem, Release
-from loops_agent.watches.pace import Lane
 from loops_agent.watches.purls import Package
 from loops_agent.watches.session import Session
 
 MAX_REPLY = 128 * 2**20
+PATIENCE = 30  # seconds; for a longer rest the task is put off
 MAX_PAGES = 1000
 MAX_TEXT = 2000
 MISSING = (404, 410, 451)
@@ -114,24 +116,28 @@ class Registry(ABC):
             return {}
         return basic(*login) if login[0] else {"Authorization": self.scheme + login[1]}
 
-    def lane(self, url: str) -> Lane:
+    def limits(self, url: str) -> Limits:
         if (host := origin(url)) != origin(self.base):
-            return Lane(host)
+            return Limits(host, rest=Registry.rest, patience=PATIENCE)
         rate = self.session.directions.rates.get(self.service(), self.usual_rate())
-        return Lane(f"{self.service()} {host}", rate, self.parallel, self.rest)
+        return Limits(f"{self.service()} {host}", rate, self.parallel, self.rest, PATIENCE)
 
     def usual_rate(self) -> float:
         return self.rate
 
-    async def get(self, url: str, headers: Mapping[str, str] = {}, lane: Lane | None = None, **more: Any) -> Response:
+    async def get(self, url: str, headers: Mapping[str, str] = {}, **more: Any) -> Response:
         """A success, or 304 if *headers* allow that. *more* is for `Client.request`."""
-        client = self.session.client(lane or self.lane(url))
+        client = self.session.client
         named = {self.base, *self.session.directions.registries.values()}
         # An address in a package's metadata is a stranger's word, and must not lead into the user's network.
         foreign = origin(url) not in map(origin, named)
         guarded = foreign and (self._reply is None or await client.is_public(self._reply))
-        options: Any = {"limit": MAX_REPLY, "credentials": self.credentials(url), "public_only": guarded} | more
-        reply = await client.request("GET", url, headers=headers, **options)
+        options: Any = {"limit": MAX_REPLY, "credentials": self.credentials(url), "public_only": guarded}
+        try:
+            reply = await client.request("GET", url, headers=headers, **options | {"limits": self.limits(url)} | more)
+        except HostResting as error:
+            message = f"The registry's rate limit is used up for the next {error.seconds / 60 + 0.5:.0f} min."
+            raise Problem(message, wait=error.seconds) from None
         self._reply = self._reply or reply
         if reply.status == 200 or (reply.status == 304 and {"If-None-Match", "If-Modified-Since"} & set(headers)):
             return reply

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from loops_agent.net.limiter import Limits
 from loops_agent.net.settings import origin
 from loops_agent.watches.model import Dependency, Download, Metadata, Release
-from loops_agent.watches.pace import Lane
-from loops_agent.watches.registries.base import Registry, gone, links, moment, segment, table, text
+from loops_agent.watches.registries.base import PATIENCE, Registry, gone, links, moment, segment, table, text
 
 
 class _Line(msgspec.Struct):
@@ -57,8 +57,9 @@ class Cargo(Registry):
             url = url.replace(marker, value)
         info = {}
         if api := config.get("api"):
-            lane = Lane(f"cargo API {origin(api)}", self.session.directions.rates.get("cargo", 1), 1)
-            body = await self.optional(f"{api.rstrip('/')}/api/v1/crates/{name}/{segment(version)}", lane=lane)
+            rate = self.session.directions.rates.get("cargo", 1)
+            limits = Limits(f"cargo API {origin(api)}", rate, 1, self.rest, PATIENCE)
+            body = await self.optional(f"{api.rstrip('/')}/api/v1/crates/{name}/{segment(version)}", limits=limits)
             info = table(msgspec.json.decode(body or b"{}").get("version"))
         return Metadata(
             moment(info.get("created_at") or line.pubtime),

@@ -36,8 +36,8 @@ class Deb(Registry):
             raise Missing("It was not found. The name must be that of a source package.")
         return list(document["versions"])
 
-    async def _ubuntu(self, **wishes: str) -> list[dict[str, Any]]:
-        query = {"ws.op": "getPublishedSources", "source_name": self.package.name, "exact_match": "true", **wishes}
+    async def _ubuntu(self, **parameters: str) -> list[dict[str, Any]]:
+        query = {"ws.op": "getPublishedSources", "source_name": self.package.name, "exact_match": "true", **parameters}
         url, entries = f"{self.base.removesuffix('/1.0')}/1.0/ubuntu/+archive/primary?{urlencode(query)}", []
         for _ in range(MAX_PAGES):
             page = await self.json(url)

@@ -10,7 +10,7 @@ from loops_agent.crawler.mail.box import Box, Read, Store, too_large
 from loops_agent.crawler.mail.imap.session import BROKEN, Folder, Session, explain
 from loops_agent.crawler.mail.settings import ImapSource
 from loops_agent.errors import ItemError, SourceUnavailable
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 T = TypeVar("T")
 PAUSES = (0, 0.5, 2)
@@ -47,7 +47,7 @@ class Broke(SourceUnavailable):
 
 
 class Account(Store):
-    def __init__(self, settings: ImapSource, run: Run) -> None:
+    def __init__(self, settings: ImapSource, run: Context) -> None:
         super().__init__()
         self._settings, self._run = settings, run
         self._session: Session | None = None
@@ -68,9 +68,7 @@ class Account(Store):
             self._run.check_cancelled()
             try:
                 if not self._session:
-                    self._session = Session(
-                        self._settings, self._run.home, self._run.secrets, self._run.check_cancelled
-                    )
+                    self._session = Session(self._settings, self._run.home, self._run.secret, self._run.check_cancelled)
                     began = True
                 for result in work(self._session):
                     failures = 0

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from loops_agent.config.secrets import Secrets
-from loops_agent.crawler.mail.gate import Gate
+from loops_agent.crawler.mail.filter import MailFilter
 from loops_agent.crawler.mail.imap.session import Refused, Session, Status
 from loops_agent.crawler.mail.settings import ImapSource
 from loops_agent.errors import Cancelled, ItemError
@@ -24,7 +24,7 @@ class Watcher:
 
     def __init__(self, settings: ImapSource, home: Home, secrets: Secrets, changed: Callable[[], None]) -> None:
         self._settings, self._home, self._secrets, self._changed = settings, home, secrets, changed
-        self._gate, self._stopped = Gate(settings), threading.Event()
+        self._filter, self._stopped = MailFilter(settings), threading.Event()
         self._session: Session | None = None
         self._seen: dict[bytes, Status] | None = None
 
@@ -47,7 +47,7 @@ class Watcher:
         while not self._stopped.is_set():
             began, refused = time.monotonic(), False
             try:
-                self._session = Session(self._settings, self._home, self._secrets, self._check)
+                self._session = Session(self._settings, self._home, self._secrets.get, self._check)
                 self._watch(self._session)
             except Exception as error:
                 refused = isinstance(error, Refused)
@@ -80,7 +80,7 @@ class Watcher:
             # The first, which is the inbox if that is taken, is examined last and so stays open.
             for folder in reversed(session.folders()):
                 self._check()
-                if not self._gate.folder(folder.path, folder.unwanted):
+                if not self._filter.folder(folder.path, folder.unwanted):
                     with suppress(ItemError):
                         seen[folder.raw] = session.examine(folder.raw, again=True)
             if seen != self._seen:

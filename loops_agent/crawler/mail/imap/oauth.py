@@ -27,7 +27,7 @@ _access: dict[tuple[str, ...], tuple[str, float]] = {}  # tokens with their ends
 class Provider(NamedTuple):
     authorize_url: str
     token_url: str
-    wishes: dict[str, str]
+    parameters: dict[str, str]
 
 
 _PROVIDERS = {
@@ -76,7 +76,7 @@ class Tokens:
 
     def begin(self, redirect: str) -> Attempt:
         settings, state, verifier = self._settings, token_urlsafe(32), token_urlsafe(64)
-        query = self._provider.wishes | {
+        query = self._provider.parameters | {
             "response_type": "code",
             "client_id": settings.client_id,
             "redirect_uri": redirect,

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from imapclient import IMAPClient, SocketTimeout, exceptions, imap_utf7  # type: ignore[import-untyped]
 
-from loops_agent.config.secrets import Secrets
+from loops_agent.config.secrets import Fetch, Secrets
 from loops_agent.crawler.mail.box import MAX_MAIL
-from loops_agent.crawler.mail.gate import is_unwanted
+from loops_agent.crawler.mail.filter import is_unwanted
 from loops_agent.crawler.mail.settings import ImapSource
 from loops_agent.errors import AgentError, ItemError, SourceUnavailable, cause
 from loops_agent.home import Home
@@ -53,9 +53,9 @@ def _words(error: Exception) -> str:
 
 
 class Session:
-    def __init__(self, settings: ImapSource, home: Home, secrets: Secrets, check: Callable[[], object]) -> None:
+    def __init__(self, settings: ImapSource, home: Home, secret: Fetch, check: Callable[[], object]) -> None:
         """Raises `SourceUnavailable`, or one of `BROKEN`."""
-        self._settings, self._home, self._secrets, self._check = settings, home, secrets, check
+        self._settings, self._home, self._secret, self._check = settings, home, secret, check
         self._examined: tuple[bytes, Status] | None = None
         self._fetches = 0
         self.client: Any = None
@@ -100,7 +100,7 @@ class Session:
         settings = self._settings
         if settings.oauth != "none":
             return self._log_in_with_token()
-        if (password := self._secrets.get(settings)) is None:
+        if (password := self._secret(settings, "password")) is None:
             raise Refused("No password is set for this account.")
         both = settings.username + password
         if re.search("[\x00\r\n]", both):
@@ -115,7 +115,7 @@ class Session:
     def _log_in_with_token(self) -> None:
         from loops_agent.crawler.mail.imap.oauth import Tokens
 
-        tokens = Tokens(self._settings, self._home, self._secrets)
+        tokens = Tokens(self._settings, self._home, Secrets(self._home))
         for renew in (False, True):
             token, is_new = tokens.access(renew, self._check)
             # A server that refuses first sends its reasons as a challenge, which wants an empty answer.

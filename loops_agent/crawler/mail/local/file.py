@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from loops_agent.crawler.mail.box import Box, InUse
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 QUIET_SECONDS = 2.0
 PAUSES = (0.1, 0.4, 1.5)
@@ -53,7 +53,7 @@ def _is_locked(path: str, file: BinaryIO) -> bool:
     return False
 
 
-def open_unlocked(path: str, run: Run) -> BinaryIO:
+def open_unlocked(path: str, run: Context) -> BinaryIO:
     """Waits a moment for a file that is locked, then raises `InUse`."""
     for pause in (0, *PAUSES):
         run.sleep(pause)
@@ -81,7 +81,7 @@ def file_stamp(status: os.stat_result) -> str:
 class FileBox(Box):
     """A box that is one file, or part of one."""
 
-    def __init__(self, run: Run, root: str, path: str, account: str, folder: str, unwanted: bool) -> None:
+    def __init__(self, run: Context, root: str, path: str, account: str, folder: str, unwanted: bool) -> None:
         super().__init__(root, path, account, folder, unwanted)
         self.run, self.path = run, path
         self._busy = False

@@ -10,7 +10,7 @@ from loops_agent.crawler.mail.box import MAX_MAIL, Box, InUse, Read, too_large
 from loops_agent.crawler.mail.headers import without_notes
 from loops_agent.crawler.mail.local.file import is_busy, open_file, unrest
 from loops_agent.errors import ItemError, cause
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 _FLAGS = re.compile(r"[:;!]2,([A-Za-z]*)\Z")
 
@@ -21,7 +21,7 @@ def _plain(name: str) -> str:
 
 
 class FolderBox(Box):
-    def __init__(self, run: Run, root: str, path: str, account: str, folder: str, unwanted: bool) -> None:
+    def __init__(self, run: Context, root: str, path: str, account: str, folder: str, unwanted: bool) -> None:
         super().__init__(root, f"{path} {type(self).__name__}", account, folder, unwanted)
         self.run, self.path = run, path
         self._files: dict[str, str] | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from loops_agent.crawler.mail.box import Box, Store, unread
-from loops_agent.crawler.mail.gate import is_unwanted
+from loops_agent.crawler.mail.filter import is_unwanted
 from loops_agent.crawler.mail.local.file import is_busy, open_file
 from loops_agent.crawler.mail.local.folders import EmlxFiles, Files, Maildir, MsgFiles
 from loops_agent.crawler.mail.local.mbox import REACH, Mbox, first_separator
@@ -14,7 +14,7 @@ from loops_agent.crawler.mail.settings import MailboxSource
 from loops_agent.crawler.mounts import Mounts, missing_disk
 from loops_agent.errors import ItemError, cause
 from loops_agent.items import Skipped
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 if TYPE_CHECKING:
     from loops_agent.crawler.mail.outlook.pst import PstFile
@@ -43,7 +43,7 @@ def _from_imap(name: str) -> str:
 
 
 class LocalStore(Store):
-    def __init__(self, settings: MailboxSource, run: Run) -> None:
+    def __init__(self, settings: MailboxSource, run: Context) -> None:
         super().__init__()
         self._run, self._roots = run, list(dict.fromkeys(map(run.home.resolve, settings.paths)))
         self._open: list[PstFile] = []
@@ -51,7 +51,7 @@ class LocalStore(Store):
 
     def boxes(self) -> list[Box]:
         run, boxes = self._run, []
-        self._own, self._mounts = run.config.outputs(run.home), Mounts(run)
+        self._own, self._mounts = run.outputs(), Mounts(run)
         self.problems, self.complete = [], set()
         for self._root in self._roots:  # noqa: B020
             problems, name = len(self.problems), os.path.basename(self._root)

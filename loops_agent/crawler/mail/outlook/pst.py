@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from loops_agent.crawler.mail.box import MAX_MAIL, Box, InUse, Read, too_large
-from loops_agent.crawler.mail.gate import is_unwanted
+from loops_agent.crawler.mail.filter import is_unwanted
 from loops_agent.crawler.mail.local.file import file_stamp, open_unlocked
 from loops_agent.crawler.mail.outlook.compose import DATA, NAME, compose
 from loops_agent.crawler.mail.outlook.item import BINARY, MAX_DEPTH, Item
 from loops_agent.errors import ItemError
-from loops_agent.run.context import Run
+from loops_agent.run.context import Context
 
 MAX_FOLDERS = 100_000
 _TOP, _TRASH, _CLASS, _MODIFIED, _METHOD = 0x35E0, 0x35E3, 0x3613, 0x3008, 0x3705
@@ -35,7 +35,7 @@ def _damaged(what: str, error: Exception) -> ItemError:
 
 
 class PstFile:
-    def __init__(self, path: str, run: Run) -> None:
+    def __init__(self, path: str, run: Context) -> None:
         try:
             import pypff  # type: ignore[import-not-found]
         except ImportError:
