@@ -154,7 +154,7 @@ class Agent(MultiService):
 
     async def overview(self, most: int | None = None) -> list[JobOverview]:
         config = self.config
-        jobs = await self.query(lambda db: overview(db, config, most))
+        jobs = await self.query(lambda db: overview(db, self.home, config, most))
         for job in jobs:
             self.scheduler.describe(job)
         return jobs

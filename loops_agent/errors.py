@@ -58,3 +58,11 @@ def cause(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return str(error) if isinstance(error, AgentError) else f"{type(error).__name__}: {error}"
+
+
+class Conflict(ItemError):
+    """Someone else has changed the item at the target, and the user must say whether to replace it."""
+
+
+class NameTaken(ItemError):
+    """The target takes the item's path for that of another one."""

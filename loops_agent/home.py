@@ -83,6 +83,14 @@ class Home:
         own = ascii((self._random("id"), socket.gethostname(), os.path.realpath(self.path), job))
         return hashlib.sha256(own.encode()).hexdigest()[:16]
 
+    def identity(self) -> tuple[str, str]:
+        """Return a name for this very home, which a copy of it does not have, and one for the place where it is."""
+        import socket
+
+        own = f"{self._random('id')} {(self.path / 'id').stat().st_ino}"
+        place = ascii((socket.gethostname(), os.path.realpath(self.path)))
+        return hashlib.sha256(own.encode()).hexdigest()[:16], hashlib.sha256(place.encode()).hexdigest()[:16]
+
     def _random(self, name: str) -> str:
         path, lock = self.path / name, self.lock(name)
         lock.acquire(timeout=10)

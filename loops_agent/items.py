@@ -14,6 +14,7 @@ UNSURE = " unsure "  # in a fingerprint: what follows makes the next crawl look 
 Fields = Sequence[tuple[str, str]]
 PUBLIC = 0o666
 PRIVATE = 0o600
+UNDECIDED, REPLACE = 1, 2  # `Item.conflict`
 
 
 class Document:
@@ -139,11 +140,14 @@ class Item(Struct, gc=False):
     row: tuple[int, bytes] = (0, b"")  # the ledger's own key
     locator: str | None = None
     sha256: bytes | None = None  # `None` if it is not certain what the target holds
-    size: int | None = None
+    size: int | None = None  # `None` also if the target has lost it
     described: int | None = None  # which predefined metadata the target has
     delivered: float | None = None
     path: str | None = None  # at the target, if that is not the key
     receipt: str | None = None  # the transporter's own note
+    stored: int | None = None  # its size at the target, if that is not `size`
+    dated: int | None = None  # its modification date at the target
+    conflict: int | None = None  # someone else has changed it at the target
     document: Document | None = None
     listed: bool = False  # found by this very run, not taken from the queue
 
@@ -163,12 +167,10 @@ class Parcel(Struct, gc=False):
     item: Item
     path: str
     document: Document
-    colliding_hashes: dict[bytes, str] | None = (
-        None  # SHA-256 and key of items that some servers take for the same name
-    )
+    colliding_hashes: set[bytes] | None = None  # of items whose paths some servers take for this one
+    shared: bool = False  # another item has the same path, and `item` tells what that one knows of it
     error: Exception | None = None  # `None` on return means confirmed
     data_confirmed: bool = False  # in spite of `error`, so only the metadata is still pending
     receipt: str | None = None  # kept in the ledger, and given back as `item.receipt`
     described: int = 0  # names the metadata and permissions that it is to have
-    maybe_there: bool = False  # it is worth a look whether the target has the content
     redundant: bool = False  # the target turned out to hold this very content, so it counts as unchanged

@@ -11,6 +11,7 @@ from loops_agent.config.drafts import Draft, saved_table, stored_secrets
 from loops_agent.config.places import LOCAL, General, Part, Place, links
 from loops_agent.config.store import MAX_BYTES, can_undo
 from loops_agent.errors import AgentError
+from loops_agent.state.standing import abilities
 from loops_agent.text import safe
 from loops_agent.web import drafts
 from loops_agent.web.drafts import Selection
@@ -128,6 +129,10 @@ def _tables(ui: Ui) -> None:
                 outcome = (await test(tested, Draft((await read("targets", tested)).settings))).message, "good"
             except AgentError as error:
                 outcome = safe(str(error)), "bad"
+        config = agent.config
+        able = await agent.query(
+            lambda db: {name: abilities(db, agent.home, config.machine, each) for name, each in config.targets.items()}
+        )
         rows = [
             {
                 "name": name,
@@ -135,9 +140,10 @@ def _tables(ui: Ui) -> None:
                 "links": links(name, target),
                 "jobs": [job for job, settings in agent.config.jobs.items() if getattr(settings, "target", "") == name],
                 "built_in": name == LOCAL.name and LOCAL.get(agent.live.tables) is None,
+                "abilities": able[name],
                 "outcome": outcome if name == tested else None,
             }
-            for name, target in agent.config.targets.items()
+            for name, target in config.targets.items()
         ]
         unloadable = [name for name in agent.live.tables.get("targets", ()) if name not in agent.config.targets]
         return ui.render(request, "config/targets.html", rows=rows, unloadable=unloadable)

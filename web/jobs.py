@@ -6,6 +6,7 @@ import msgspec
 from twisted.web.server import Request
 
 from loops_agent.config.places import links
+from loops_agent.restore.job import can_restore
 from loops_agent.state.history import History, Result
 from loops_agent.state.overview import JobOverview
 from loops_agent.state.problems import MAX_COUNT
@@ -96,6 +97,7 @@ def register(ui: Ui, live: Live) -> None:
                 "job": job,
                 "pending": _pending(job),
                 "settings": (settings := agent.config.jobs.get(job.name)),
+                "restorable": can_restore(agent.config, job.name),
                 "links": links(job.name, settings),
                 "recent": [run for run in reversed(history) if run.ended],
                 "run": (run := active.get(job.name)),

@@ -39,6 +39,7 @@ class Attention(msgspec.Struct):
     run: Result | None
     disabled: str = ""
     hold: int = 0
+    conflicts: int = 0  # of the failed ones, those that someone else has changed at the target
 
     def needs_attention(self) -> bool:
         return bool(self.failed or self.held or self.run or self.disabled)
@@ -72,7 +73,9 @@ async def attention(agent: Agent) -> list[Attention]:
         is_itemised = run and run.status == "partial" and name in config.jobs and not other_failures(db, run, FIRST)
         if run and (run.status == "ok" or is_itemised):
             run = None  # its failed items speak for themselves, for as long as they are not ignored
-        return Attention(name, failed, ignored, held, run, config.disabled.get(name, ""), hold)
+        return Attention(
+            name, failed, ignored, held, run, config.disabled.get(name, ""), hold, problems.conflicts(db, name)
+        )
 
     def of_all(db: sqlite3.Connection) -> list[Attention]:
         migrate(db, problems.PROBLEMS)
@@ -125,11 +128,17 @@ def register(ui: Ui) -> None:
             agent.scheduler.submit(name, Options(pending_only=bool(job and job.delivers_pending()))).result.id
         )
 
-    @ui.page("/problems/<name>/<any(retry, ignore):verb>", "POST")
+    @ui.api("POST", "/api/problems/<name>/replace", status=202)
+    async def replace(name: str, body: Choice) -> Retried:
+        """Start a run that replaces what someone else has changed at the target. To leave it, ignore it."""
+        await on_job(name, problems.allow_replacing, find_key(body.item)[1:] if body.item else None)
+        return await retry(name, Choice())
+
+    @ui.page("/problems/<name>/<any(retry, replace, ignore):verb>", "POST")
     async def decide(request: Request, name: str, verb: str) -> bytes:
         choice = Choice(argument(request, "item") or None)
-        if verb == "retry":
-            return ui.redirect(request, f"/runs/{(await retry(name, choice)).id}")
+        if verb != "ignore":
+            return ui.redirect(request, f"/runs/{(await (retry if verb == 'retry' else replace)(name, choice)).id}")
         number = (await ignore(name, choice)).ignored
         return ui.back(request, "/problems", f"Ignoring {counted(number, 'item')} until there is a change.")
 

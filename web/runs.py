@@ -24,6 +24,7 @@ class RunRequest(msgspec.Struct, forbid_unknown_fields=True):
     hold: Annotated[
         int | None, msgspec.Meta(description="The hold that was shown. By default, all that is held now.")
     ] = None
+    audit: Annotated[bool, msgspec.Meta(description="Compare the target with what was delivered.")] = False
 
 
 class Started(msgspec.Struct):
@@ -42,7 +43,7 @@ async def start(agent: Agent, name: str, wanted: RunRequest) -> int:
     if wanted.confirm_delete:  # decided now: a run that is under way may hold more before this one starts
         hold = (await agent.query(lambda db: current_hold(db, name))).number
         hold = hold if wanted.hold is None else min(hold, wanted.hold)
-    options = Options(wanted.dry_run, wanted.verify, wanted.confirm_delete, hold=hold)
+    options = Options(wanted.dry_run, wanted.verify, wanted.confirm_delete, hold=hold, audit=wanted.audit)
     return agent.scheduler.submit(name, options, wanted.force).result.id
 
 
@@ -89,6 +90,7 @@ def register(ui: Ui, live: Live) -> None:
     async def start_page(request: Request, name: str) -> bytes:
         wanted = RunRequest(*(bool(argument(request, key)) for key in ("dry_run", "verify", "confirm_delete", "force")))
         wanted.hold = converted("hold", hold, int) if (hold := argument(request, "hold")) else None
+        wanted.audit = bool(argument(request, "audit"))
         number = await start(agent, name, wanted)
         return ui.back(request, f"/runs/{number}")
 

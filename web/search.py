@@ -13,10 +13,12 @@ from loops_agent.errors import AgentError
 from loops_agent.items import Item
 from loops_agent.logger.lines import Line
 from loops_agent.media import content_type
+from loops_agent.restore.job import can_restore
 from loops_agent.run.run import Run
 from loops_agent.state import search
 from loops_agent.state.history import Level
 from loops_agent.state.search import Entry, ItemEvent
+from loops_agent.state.standing import Standing, standing
 from loops_agent.text import safe
 from loops_agent.web.drafts import answer
 from loops_agent.web.requests import PAGE, Limit, Offset, converted, offset_of
@@ -27,13 +29,15 @@ MAX_HAPPENINGS = 100
 
 
 class ItemHistory(msgspec.Struct):
-    """`address` is where the item is at the target, under the job's present settings."""
+    """`address` is where the item is at the target."""
 
     item: Entry
     history: list[ItemEvent]
     target: str = ""
     address: str = ""
     predefined: dict[str, str] = {}
+    standing: Standing = msgspec.field(default_factory=Standing)
+    restorable: bool = False
 
 
 def find_key(item: str) -> tuple[str, str, str]:
@@ -71,10 +75,24 @@ def register(ui: Ui) -> None:
     ui.link("Search", "/search", "search", order=70)
     ui.link("Log", "/log", "log", order=80)
 
+    async def correct(entries: list[Entry]) -> dict[str, Standing]:
+        """What went to a former target is still to be delivered to the present one."""
+        await agent.reload()
+        config, jobs = agent.config, {entry.job for entry in entries}
+        known = await agent.query(lambda db: {job: standing(db, agent.home, config, job) for job in jobs})
+        for entry in (entry for entry in entries if entry.state == "delivered"):
+            if known[entry.job].former:
+                entry.state = "owed"
+            elif (audited := known[entry.job].checked) and not known[entry.job].unchecked:
+                entry.checked = max(audited, entry.at or 0)  # each upload is checked in its own run
+        return known
+
     @ui.api("GET", "/api/search")
     async def find(q: Words, limit: Limit = 100, offset: Offset = 0) -> list[Entry]:
         """Items whose name holds each word of q. What precedes a slash is looked for in the folder."""
-        return await agent.query(lambda db: search.search(db, q, limit, offset))
+        found = await agent.query(lambda db: search.search(db, q, limit, offset))
+        await correct(found)
+        return found
 
     @ui.api("GET", "/api/items/<item>")
     async def item_history(item: str) -> ItemHistory:
@@ -86,7 +104,8 @@ def register(ui: Ui) -> None:
         if not isinstance(job := agent.config.jobs.get(entry.job), SourceJob):
             return ItemHistory(entry, history)
         told = ItemHistory(entry, history, job.target, predefined=getattr(job, "metadata", {}))
-        if entry.at and entry.state != "deleted":
+        told.standing, told.restorable = (await correct([entry]))[entry.job], can_restore(agent.config, entry.job)
+        if entry.at and entry.state != "deleted" and not told.standing.former:
             with suppress(AgentError):  # the job's own runs tell what is wrong with it
                 job, run, found = await _owned(agent, item)
                 told.address = await answer(

@@ -14,7 +14,7 @@ from twisted.web.server import Request, Site
 from loops_agent import editing, registry
 from loops_agent.agent import Agent
 from loops_agent.errors import AgentError
-from loops_agent.web import configuration, editor, jobs, pickers, problems, runs, search
+from loops_agent.web import configuration, editor, jobs, pickers, problems, restore, runs, search
 from loops_agent.web.guard import Guard
 from loops_agent.web.live import Live
 from loops_agent.web.remote import RemoteAccess
@@ -84,7 +84,7 @@ def resource(agent: Agent) -> Guard:
     live = Live(ui)
     jobs.register(ui, live)
     runs.register(ui, live)
-    for part in (configuration, editor, pickers, problems, search):
+    for part in (configuration, editor, pickers, problems, restore, search):
         part.register(ui)
     for name in registry.names("pages"):
         try:

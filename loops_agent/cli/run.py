@@ -45,6 +45,7 @@ class RunJob(Command):
         parser.add_argument("job", metavar="JOB")
         parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
         parser.add_argument("--verify", action="store_true", help="hash everything again and check the target")
+        parser.add_argument("--audit", action="store_true", help="compare the target with what was delivered")
         parser.add_argument("--confirm-delete", action="store_true", help="allow deletions that were held back")
         parser.add_argument("--hold", type=int, metavar="N", help="with --confirm-delete: only those of that hold")
         parser.add_argument("--force", action="store_true", help="run in spite of a pause or an unmet condition")
@@ -56,11 +57,14 @@ class RunJob(Command):
         check_job(config, job)
         if client := Client.of(home):
             parameters = {
-                name: getattr(options, name) for name in ("dry_run", "verify", "confirm_delete", "force", "hold")
+                name: getattr(options, name)
+                for name in ("dry_run", "verify", "confirm_delete", "force", "hold", "audit")
             }
             results = self._ask(home, client, config, _Order(job, parameters))
         else:
-            chosen = Options(options.dry_run, options.verify, options.confirm_delete, hold=options.hold)
+            chosen = Options(
+                options.dry_run, options.verify, options.confirm_delete, hold=options.hold, audit=options.audit
+            )
             results = run_jobs(home, config, job, chosen, self._prepare, options.force)
         status = 0
         with on_interrupt(self._interrupt):

@@ -32,7 +32,7 @@ class Status(Command):
             jobs = Client(home, address).call("GET", "/api/jobs/", list[JobOverview])
         else:
             with closing(connect(home.state, LEDGER, HISTORY)) as db:
-                jobs = overview(db, store.load(home))
+                jobs = overview(db, home, store.load(home))
         if options.json:
             print(msgspec.json.encode({"running": bool(address), "address": address, "jobs": jobs}).decode())
             return 0
@@ -41,6 +41,12 @@ class Status(Command):
             print(printable(f"{job.name}: {job.summary} ({job.state}) {job.note}".strip()))
             if last := job.last:
                 print(f"  last run {_when(last.started)}: {last.status}, {last.counts()}. {last.message}".rstrip())
+            if job.target.outdated:
+                print(f"  {job.target.outdated}")
+            if job.target.unchecked:
+                print(f"  the target cannot be checked. {job.target.unchecked}")
+            elif job.target.checked:
+                print(f"  last audit {_when(job.target.checked)}")
             if job.next_run:
                 print(f"  next run {_when(job.next_run)}{', or on a change' if job.watching else ''}")
             if job.pending:

@@ -68,6 +68,18 @@ class Target(Settings, kw_only=True, frozen=True):
         """Where it is, without secrets."""
         return self.label
 
+    def destination(self, home: Home, machine: str) -> str | None:
+        """Return `Transporter.destination`, if this kind of target is audited."""
+        return None
+
+    def why_unchecked(self) -> str:
+        """Say why its settings rule out audits and versions, if they do."""
+        return ""
+
+    def version_seconds(self) -> float:
+        """Return for how long it is to keep what is replaced or deleted."""
+        return 0
+
     def can_delete(self) -> bool:
         return True
 

@@ -39,6 +39,9 @@ class CrawlJob(SourceJob, kw_only=True, frozen=True):
 
     def move(self, run: "Run", *, crawl: bool, send: bool) -> None:
         from loops_agent.run.pipeline import move
+        from loops_agent.state.standing import CRAWLED_WITH, settings_mark
 
         crawler, transporter = self.source.crawler(run), run.config.targets[self.target].transporter(run)
         move(run, crawler, transporter, predefined=self.metadata, delete=self.delete, crawl=crawl, send=send)
+        if crawl and run.options.hints is None:
+            run.ledger.remember({CRAWLED_WITH: settings_mark(run.config, run.owner)})

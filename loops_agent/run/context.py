@@ -19,6 +19,7 @@ class Options(Struct, frozen=True):
     hints: frozenset[str] | None = None  # what `Source.watch` reported; the crawler may look at that alone
     pending_only: bool = False  # deliver what is pending, without crawling unless there is something to delete
     hold: int | None = None  # the one that `confirm_delete` is for; by default that at the start of the run
+    audit: bool = False  # compare the target with the ledger, even if that is not due
 
 
 class Context(Protocol):

@@ -10,6 +10,7 @@ class Crawler(ABC):
     """Only reads its source. Making one does no I/O."""
 
     service: str  # names the kind of source at the target, such as `filesystem`
+    has_global_keys = False  # a key names the same content in every job, as the path of a file does
 
     @abstractmethod
     def crawl(self) -> Iterator[Finding]:
@@ -30,12 +31,18 @@ class Crawler(ABC):
         """After `crawl`: further folders that the deletion guard judges by themselves, like a `Covered.root`."""
         return ()
 
+    def root_of(self, path: str) -> str | None:
+        """Return the chosen folder, account or store that a `Document.path` lies in, if the job still names it."""
+        return "/".join(path.split("/")[:-1][: 3 if path.startswith("/") else 1])
+
     def close(self) -> None:  # noqa: B027
         pass
 
 
 class Transporter(ABC):
     """Making one does no I/O; a dry run asks for nothing but `destination` and `description`."""
+
+    stores_by_path = False  # so the items of all jobs with its destination must not get in each other's way
 
     @abstractmethod
     def destination(self) -> str:
@@ -58,6 +65,12 @@ class Transporter(ABC):
 
     def reconcile(self) -> None:  # noqa: B027
         """Comes before the crawl, in a dry run too. A target that knows all it holds may `Ledger.adopt` that here."""
+
+    def audit(self, crawler: Crawler) -> None:  # noqa: B027
+        """Comes before the crawl of a run that sends. Queues what the target has lost. Raises `TargetUnavailable`."""
+
+    def check_uploads(self) -> None:  # noqa: B027
+        """Comes before any deletion. Fails the uploads that the target confirmed and does not hold."""
 
     @abstractmethod
     def send(self, parcels: Sequence[Parcel]) -> Iterator[Sequence[Parcel]]:

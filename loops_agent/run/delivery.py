@@ -3,15 +3,15 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from zlib import crc32
 
-from loops_agent.errors import Gone, ItemError, NotYet, SourceUnavailable, TargetUnavailable, cause
+from loops_agent.errors import Conflict, Gone, ItemError, NameTaken, NotYet, SourceUnavailable, TargetUnavailable, cause
 from loops_agent.items import Document, Item, Parcel
+from loops_agent.run.claims import Arbiter
 from loops_agent.run.contracts import Crawler, Publisher, Transporter
 from loops_agent.run.run import Run
-from loops_agent.state.collisions import collision_key, fold_path
 from loops_agent.state.database import transaction
 from loops_agent.state.history import Change
 from loops_agent.state.schema import DELETE_PENDING, PENDING
@@ -45,13 +45,29 @@ class Delivery:
         self._last_round = self._has_sent = False
         self._failed: list[Item] = []  # some of the uploads that failed
         self._endangered: set[tuple[int, bytes]] = set()
+        self._arbiter = (
+            Arbiter(run, crawler, transporter.destination(), self._flush) if transporter.stores_by_path else None
+        )
+
+    def close(self) -> None:
+        try:
+            self.record()
+        finally:
+            if self._arbiter:
+                self._arbiter.close()
+
+    def at_target(self, work: Callable[[], None]) -> None:
+        """Call *work* unless the target is down, and note if it turns out to be."""
+        try:
+            if not self.outage:
+                work()
+        except TargetUnavailable as error:
+            self.outage = error
 
     def offer(self, items: Sequence[Item]) -> None:
-        """Start on freshly listed items. Those whose names collide wait, and go one at a time."""
-        collisions = self._collisions(items)
-        self._ledger.put_back([item for item in items if item.row in collisions])
-        self._run.expected += len(items) - len(collisions)
-        self._deliver([item for item in items if item.row not in collisions] if collisions else items)
+        """Start on freshly listed items."""
+        self._run.expected += len(items)
+        self._deliver(items)
 
     def skip_unchanged(self, items: Sequence[Item]) -> None:
         """For a crawl that only queues: an item that was merely touched is not pending."""
@@ -69,6 +85,8 @@ class Delivery:
         While uploads are missing, what has vanished may be their only copy under an old name, so it stays.
         """
         self._drain_uploads()
+        if not self.pretends:
+            self.at_target(self._transporter.check_uploads)
         missing = [] if self._publishes else self._failed + self._ledger.undelivered()
         waiting = 0
         for items in self._queue(DELETE_PENDING):
@@ -86,12 +104,7 @@ class Delivery:
                 self._run.sleep(min(left, 0.1))
             self._again_at, self._last_round = None, round_number == ROUNDS or self._run.must_not_wait
             for items in self._queue(PENDING):
-                collisions = self._collisions(items)
-                self._deliver([item for item in items if item.row not in collisions])
-                for item in items:
-                    if item.row in collisions:
-                        self._flush()
-                        self._deliver([item], collisions=True)
+                self._deliver(items)
             self._flush()
             if self._again_at is None or self.outage or self._last_round:
                 break
@@ -103,34 +116,7 @@ class Delivery:
             if self.outage:
                 return
 
-    def _collisions(self, items: Sequence[Item]) -> dict[tuple[int, bytes], list[Item]]:
-        """For those of *items* that have any, the other items that the target may take for the same."""
-        if not items or self._publishes:
-            return {}
-        marks = [collision_key(self._ledger.job, item.folder, item.name) for item in items]
-        if not (groups := self._ledger.collisions(marks)):
-            return {}
-        found = {
-            item.row: [o for o in groups[mark] if o.row != item.row and fold_path(o.key) == fold_path(item.key)]
-            for item, mark in zip(items, marks, strict=True)
-            if mark in groups
-        }
-        return {row: others for row, others in found.items() if others}
-
-    def _colliding_hashes(self, item: Item) -> dict[bytes, str]:
-        colliding_hashes = {}
-        for colliding in self._collisions([item]).get(item.row, ()):
-            try:
-                self._crawler.open(colliding)
-            except Gone:  # renamed, so the new name may take its place
-                continue
-            except (ItemError, OSError):
-                pass
-            if colliding.sha256 and colliding.sha256 != item.sha256:
-                colliding_hashes[colliding.sha256] = colliding.key
-        return colliding_hashes
-
-    def _deliver(self, items: Sequence[Item], collisions: bool = False) -> None:
+    def _deliver(self, items: Sequence[Item]) -> None:
         parcels: list[Parcel] = []
         same: list[Item] = []
         held = 0
@@ -143,8 +129,6 @@ class Delivery:
                 if (parcel := self._decide(item, document)) is None:
                     same.append(item)
                     continue
-                parcel.colliding_hashes = self._colliding_hashes(item) if collisions else None
-                parcel.maybe_there = item.row in self._endangered
             except SourceUnavailable as error:
                 self.unreadable = error
                 continue
@@ -180,14 +164,24 @@ class Delivery:
         return document.sha256
 
     def _delete(self, items: Sequence[Item], missing: Sequence[Item]) -> None:
+        parcels = [Parcel("delete", item, item.path or item.key, _NOTHING) for item in items]
         # The target may take a deletion for that of a colliding name, or of a folder that has the item's name by now.
-        for endangered in (*self._collisions(items).values(), *map(self._ledger.below, items)):
+        for endangered in (self._arbiter.lookalikes(parcels) if self._arbiter else (), *map(self._ledger.below, items)):
             self._ledger.resend(endangered)
             self._endangered.update(item.row for item in endangered if item.sha256)
         self._ledger.put_back([blocked for blocked in missing if _is_in_the_way(blocked, items)])
-        self._send([Parcel("delete", item, item.path or item.key, _NOTHING) for item in items])
+        self._send(parcels)
 
     def _send(self, parcels: Sequence[Parcel]) -> None:
+        if not self._arbiter or not parcels or self.outage:
+            self._start(parcels)
+            return
+        for group, released in self._arbiter.rounds(parcels):
+            self._ledger.remove([parcel.item for parcel in released])
+            self._run.handled += len(released)
+            self._start(group)
+
+    def _start(self, parcels: Sequence[Parcel]) -> None:
         self._run.check_cancelled()
         if not self.outage and (parcels or self._has_sent):
             self._has_sent = True
@@ -237,8 +231,8 @@ class Delivery:
                         changes["deleted", item.folder].append(item.name)
                 else:
                     sent.append(parcel)
-                    if parcel.redundant or parcel.maybe_there:
-                        run.result.unchanged += not parcel.maybe_there  # else this run has counted it before
+                    if parcel.redundant or item.row in self._endangered:
+                        run.result.unchanged += item.row not in self._endangered  # else this run has counted it before
                     else:
                         changes["updated" if item.delivered else "created", item.folder].append(item.name)
             ledger.confirm(sent)
@@ -257,6 +251,13 @@ class Delivery:
             self._ledger.drop([item])
             self._run.log("info", message, item.key)
             return
+        if isinstance(error, NameTaken) and self._arbiter:
+            self._arbiter.rename(parcel)
+            self._ledger.put_back([item])
+            self._again_at = self._again_at or time.monotonic()
+            return
+        if isinstance(error, Conflict):
+            self._ledger.mark_conflict(item)
         if parcel.data_confirmed:
             self._ledger.confirm([parcel], data_only=True)
         elif parcel.action == "send" and parcel.document is not _NOTHING:
@@ -264,7 +265,7 @@ class Delivery:
         self._ledger.fail([(item, message)])
         if not isinstance(error, NotYet):
             self._run.fail(item.key, message)
-            if parcel.action != "delete" and len(self._failed) < BATCH_ITEMS:
+            if parcel.action != "delete" and not isinstance(error, Conflict) and len(self._failed) < BATCH_ITEMS:
                 self._failed.append(item)
         elif self._last_round:
             self._run.log("warn", message, item.key)

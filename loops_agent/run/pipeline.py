@@ -37,14 +37,16 @@ def move(
         delivery = Delivery(run, crawler, transporter, predefined)
         ledger.set_destination(transporter.destination(), delivery.described, deleting)
         try:
+            if send and (run.options.audit or not delivery.pretends):
+                delivery.at_target(lambda: transporter.audit(crawler))
             if crawl or ledger.count(DELETE_PENDING):  # only what is missing right now may be deleted
                 _crawl(run, crawler, delivery, send, deleting, exact, guarded)
             if send:
                 delivery.drain()
-                if not delivery.outage and not delivery.pretends:
-                    transporter.finish()
+                if not delivery.pretends:
+                    delivery.at_target(transporter.finish)
         finally:
-            delivery.record()
+            delivery.close()
             result.pending, result.held = ledger.count(PENDING, DELETE_PENDING), ledger.count(HELD)
             result.hold = current_hold(ledger.db, run.owner).number if result.held else 0
     if failure := delivery.outage or delivery.unreadable:

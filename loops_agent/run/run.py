@@ -122,7 +122,7 @@ class Run:
     @cached_property
     def ledger(self) -> Ledger:
         ledger = Ledger(self.db, self.owner, {*self.config.jobs, *self.config.disabled})
-        return Ledger.scratch_copy(self.home.state, self.owner) if self.options.dry_run else ledger
+        return Ledger.scratch_copy(self.home.state, self.owner, ledger.peers) if self.options.dry_run else ledger
 
     @contextmanager
     def on_ledger_of(self, job: str) -> Iterator[None]:

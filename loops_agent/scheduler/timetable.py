@@ -62,7 +62,7 @@ class Timetable:
             return
 
         def read(db: sqlite3.Connection) -> tuple[dict[str, Plan], Pauses, list[JobOverview]]:
-            return load_plans(db), load_pauses(db), overview(db, config)
+            return load_plans(db), load_pauses(db), overview(db, self._host.home, config)
 
         def done(_: object) -> None:
             self.loading = False

@@ -1,4 +1,4 @@
-"""Finds keys that some servers take for one: they ignore letter case, Unicode form, or dots and spaces at the end."""
+"""Finds paths that some servers take for one: they ignore letter case, Unicode form, or dots and spaces at the end."""
 
 import unicodedata
 from functools import lru_cache
@@ -16,10 +16,16 @@ def fold_path(path: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _of_folder(job: int, folder: str) -> int:
-    return crc32(encode(fold_path(folder)), job) >> 1 << 32
+def _of_folder(folder: str) -> int:
+    return crc32(encode(fold_path(folder))) >> 1 << 32
 
 
-def collision_key(job: int, folder: str, name: str) -> int:
-    """Equal for such keys, and rarely for others. The folder gives the high bits, which keeps index writes local."""
-    return _of_folder(job, folder) | crc32(fold(name).encode("utf-8", "surrogatepass"))
+def collision_key(folder: str, name: str) -> int:
+    """Equal for such paths, and rarely for others. The folder gives the high bits, which keeps index writes local."""
+    return _of_folder(folder) | crc32(fold(name).encode("utf-8", "surrogatepass"))
+
+
+def path_key(path: str) -> int:
+    """Return the `collision_key` of a `Document.path`, without any service that it names."""
+    folder, _, name = (path[1:].partition("/")[2] if path.startswith("/") else path).rpartition("/")
+    return collision_key(folder, name)

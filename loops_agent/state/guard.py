@@ -12,6 +12,7 @@ from loops_agent.state.database import transaction
 
 FEWEST = 5
 RELEASED = 0  # in place of a hold's number: confirmed, and not deleted yet
+HOLD_DELETIONS = "hold deletions"  # a memo: why all that the next whole crawl finds vanished is to be held
 _OWN = "job = :job AND scope = :scope"
 _VANISHED = "(folder, name) IN (SELECT folder, name FROM temp.vanished)"
 
@@ -58,8 +59,8 @@ class DeletionGuard:
         """Enter vanished keys that lie in no folder."""
         self._db.executemany("INSERT OR IGNORE INTO vanished VALUES (0, ?)", zip(names))
 
-    def review(self, losses: Iterable[Loss], confirmed: int) -> str | None:
-        """Hold what has newly vanished if a loss is too large or a hold exists, and release up to *confirmed*.
+    def review(self, losses: Iterable[Loss], confirmed: int, objection: str | None = None) -> str | None:
+        """Hold what has newly vanished upon a large loss, an *objection* or a hold, and release up to *confirmed*.
 
         Returns the reason for a new hold. A confirmation has no bearing on what has vanished since.
         """
@@ -67,7 +68,7 @@ class DeletionGuard:
         new = f"FROM vanished WHERE (folder, name) NOT IN (SELECT folder, name FROM held WHERE {_OWN})"
         with transaction(db):
             if db.execute(f"SELECT 1 {new}", own).fetchone():
-                reason = next(filter(None, (loss.objection() for loss in losses)), None)
+                reason = next(filter(None, (loss.objection() for loss in losses)), objection)
                 if reason or self.is_holding():
                     number = db.execute("INSERT INTO holds DEFAULT VALUES").lastrowid
                     db.execute(f"INSERT INTO held SELECT :job, :scope, folder, name, {number} {new}", own)

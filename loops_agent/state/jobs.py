@@ -55,7 +55,7 @@ def forget_job(db: sqlite3.Connection, name: str) -> None:
             f"items WHERE folder IN (SELECT id FROM folders WHERE job = {job})",
             f"events WHERE run IN (SELECT id FROM runs WHERE job = {job})",
             f"changes WHERE run IN (SELECT id FROM runs WHERE job = {job})",
-            *(f"{table} WHERE job = {job}" for table in ("folders", "memos", "runs", "held")),
+            *(f"{table} WHERE job = {job}" for table in ("folders", "memos", "runs", "held", "former_paths")),
             "jobs WHERE name = :name",
         ):
             db.execute(f"DELETE FROM {rows}", {"name": name})

@@ -1,6 +1,5 @@
 """Per job and item, what the target has confirmed and what is still pending. It is also the transfer queue."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -9,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from loops_agent.items import Item, Parcel
+from loops_agent.items import UNDECIDED, Item, Parcel
 from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import connect, decode, encode, transaction
 from loops_agent.state.guard import RELEASED
@@ -17,18 +16,18 @@ from loops_agent.state.jobs import job_id
 from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, LEDGER, PENDING
 
 PAGE = 512
-ITEM_COLUMNS = "i.locator, i.sha256, i.size, i.described, i.delivered, i.path, i.receipt"
+ITEM_COLUMNS = "i.locator, i.sha256, i.size, i.described, i.delivered, i.path, i.receipt, i.stored, i.dated, i.conflict"
 OF_JOB = "folder IN (SELECT id FROM folders WHERE job = :job)"
 _ROW = "folder = ? AND name = ?"
-_ITEMS = f"SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM"
+ITEMS = f"SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM"
 
 
 def item_from(folder: str, name: str, row: tuple[int, bytes], columns: Sequence[Any]) -> Item:
-    locator, sha256, size, described, delivered, path, receipt = columns
-    return Item(folder, name, row, locator, sha256, size, described, delivered, path and decode(path), receipt)
+    locator, sha256, size, described, delivered, path, *rest = columns
+    return Item(folder, name, row, locator, sha256, size, described, delivered, path and decode(path), *rest)
 
 
-def _item(row: Sequence[Any]) -> Item:
+def item_of(row: Sequence[Any]) -> Item:
     return item_from(decode(row[0]), decode(row[2]), (row[1], row[2]), row[3:])
 
 
@@ -45,21 +44,24 @@ class Ledger:
     def __init__(self, db: sqlite3.Connection, job: str, peers: Container[str] = ()) -> None:
         self.db = db
         self.peers = peers
+        self.name = job
         self.job = job_id(db, job)
 
     @classmethod
-    def scratch_copy(cls, path: Path, job: str) -> "Ledger":
+    def scratch_copy(cls, path: Path, job: str, peers: Container[str] = ()) -> "Ledger":
         """A copy of the job's ledger in a temporary database, so that a dry run can be the real run's code."""
         db = connect("", LEDGER)
         db.execute("ATTACH ? AS kept", (str(path),))
-        db.execute("INSERT INTO jobs SELECT * FROM kept.jobs WHERE name = ?", (job,))
+        own = "SELECT destination FROM kept.jobs WHERE name = ?1"
+        db.execute(f"INSERT INTO jobs SELECT * FROM kept.jobs WHERE name = ?1 OR destination = ({own})", (job,))
+        db.execute("INSERT INTO sites SELECT * FROM kept.sites")
         db.execute("INSERT INTO folders SELECT * FROM kept.folders WHERE job IN (SELECT id FROM jobs)")
         db.execute("INSERT INTO memos SELECT * FROM kept.memos WHERE job IN (SELECT id FROM jobs)")
         db.execute("INSERT INTO items SELECT * FROM kept.items WHERE folder IN (SELECT id FROM folders)")
         db.execute("INSERT INTO held SELECT * FROM kept.held WHERE job IN (SELECT id FROM jobs)")
         db.execute("INSERT OR IGNORE INTO holds SELECT * FROM kept.holds ORDER BY id DESC LIMIT 1")
         db.execute("DETACH kept")
-        return cls(db, job)
+        return cls(db, job, peers)
 
     def set_destination(self, destination: str, described: int, deleting: bool) -> None:
         """Queue everything for a new destination, and every item's metadata if the predefined part has changed."""
@@ -72,7 +74,7 @@ class Ledger:
                 self.db.execute("DELETE FROM held WHERE job = :job", values)
                 self.db.execute(
                     f"""UPDATE items SET state = {PENDING}, run = NULL, sha256 = NULL, delivered = NULL, receipt = NULL,
-                    error = NULL WHERE {OF_JOB}""",
+                    stored = NULL, dated = NULL, conflict = NULL, error = NULL WHERE {OF_JOB}""",
                     values,
                 )
             elif before[1] != described:
@@ -99,9 +101,7 @@ class Ledger:
             with transaction(self.db):
                 for folder, members in groupby(page, itemgetter(0)):
                     [(number,)] = self.db.execute(folder_row, (self.job, encode(folder)))
-                    rows = [
-                        (number, encode(name), collision_key(self.job, folder, name), now) for _, _, name in members
-                    ]
+                    rows = [(number, encode(name), collision_key(folder, name), now) for _, _, name in members]
                     self.db.executemany(item_row, rows)
 
     def _cancel_deletions(self) -> None:
@@ -130,32 +130,29 @@ class Ledger:
                 else:
                     self.db.execute("INSERT OR REPLACE INTO memos VALUES (?, ?, ?)", (self.job, key, value))
 
-    def has_delivered(self) -> bool:
-        query = f"SELECT 1 FROM items WHERE delivered IS NOT NULL AND {OF_JOB} LIMIT 1"
-        return self.db.execute(query, {"job": self.job}).fetchone() is not None
-
     def count(self, *states: int) -> int:
         return count_open(self.db, self.job, *states)
 
     def undelivered(self) -> list[Item]:
         """Up to a page of the pending items of which the target has no version."""
-        query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
-            WHERE i.state != 0 AND i.state = {PENDING} AND i.delivered IS NULL AND f.job = ? LIMIT {PAGE}"""
-        return [_item(row) for row in self.db.execute(query, (self.job,))]
+        query = f"""{ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
+            WHERE i.state != 0 AND i.state = {PENDING} AND (i.delivered IS NULL OR i.size IS NULL)
+            AND f.job = ? LIMIT {PAGE}"""
+        return [item_of(row) for row in self.db.execute(query, (self.job,))]
 
     def queue(self, state: int, run: int) -> Iterator[list[Item]]:
         """Pages of the items in *state* that *run* has not taken up yet, which it hereby does.
 
         Deletions are only those that the `Survey` of *run* has found.
         """
-        query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
+        query = f"""{ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
             WHERE i.state != 0 AND (i.folder, i.state, i.name) > (?, ?, ?) AND i.state = ? AND f.job = ?
             AND {"i.run = -?" if state == DELETE_PENDING else "i.run IS NOT ?"}
             ORDER BY i.folder, i.state, i.name LIMIT {PAGE}"""
         folder, name = 0, b""
-        while items := [_item(row) for row in self.db.execute(query, (folder, state, name, state, self.job, run))]:
+        while items := [item_of(row) for row in self.db.execute(query, (folder, state, name, state, self.job, run))]:
             folder, name = items[-1].row
-            self._update("run = ?", [(run, *item.row) for item in items])
+            self.update("run = ?", [(run, *item.row) for item in items])
             yield items
 
     def next_locators(self, item: Item, limit: int) -> list[str]:
@@ -172,54 +169,46 @@ class Ledger:
         rows = self.db.execute(query, (self.job, encode(item.folder), encode(item.name))).fetchall()
         return any(name in self.peers for (name,) in rows)
 
-    def collisions(self, keys: Sequence[int]) -> dict[int, list[Item]]:
-        """The groups of two or more items that share one of *keys*."""
-        query = """SELECT likeness FROM items WHERE likeness IN (SELECT value FROM json_each(?))
-            GROUP BY likeness HAVING count(*) > 1"""
-        members = f"{_ITEMS} items i CROSS JOIN folders f ON f.id = i.folder WHERE i.likeness = ? AND f.job = ?"
-        return {
-            key: [_item(row) for row in self.db.execute(members, (key, self.job))]
-            for (key,) in self.db.execute(query, (json.dumps(keys),)).fetchall()
-        }
-
     def below(self, item: Item) -> list[Item]:
         """The items in a folder that has taken the place of *item*."""
         path = encode(item.key)
-        query = f"""{_ITEMS} folders f CROSS JOIN items i ON f.id = i.folder
+        query = f"""{ITEMS} folders f CROSS JOIN items i ON f.id = i.folder
             WHERE f.job = ?1 AND f.path >= ?2 AND f.path < ?4 AND (f.path = ?2 OR f.path > ?3)"""
-        return [_item(row) for row in self.db.execute(query, (self.job, path, path + b"/", path + b"0"))]
+        return [item_of(row) for row in self.db.execute(query, (self.job, path, path + b"/", path + b"0"))]
 
     def invalidate_before_change(self, parcels: Sequence[Parcel], durably: bool = True) -> None:
         """Forget what the target holds, before changing it: after a crash it may hold either version."""
         if replacing := [parcel for parcel in parcels if parcel.item.sha256 and parcel.action != "verify"]:
             self.db.execute(f"PRAGMA synchronous = {'FULL' if durably else 'NORMAL'}")
             self.invalidate_hash([parcel.item for parcel in replacing if parcel.action != "describe"])
-            self._update("described = NULL", [parcel.item.row for parcel in replacing if parcel.action == "describe"])
+            self.update("described = NULL", [parcel.item.row for parcel in replacing if parcel.action == "describe"])
             self.db.execute("PRAGMA synchronous = NORMAL")
 
     def invalidate_hash(self, items: Sequence[Item]) -> None:
-        self._update("sha256 = NULL", [item.row for item in items])
+        self.update("sha256 = NULL", [item.row for item in items])
 
     def resend(self, items: Sequence[Item]) -> None:
         """Send *items* again, in this run."""
         rows = [item.row for item in items]
-        self._update(f"state = {PENDING}, sha256 = NULL, run = -abs(run)", rows, f"state IN ({DONE}, {PENDING})")
+        self.update(f"state = {PENDING}, sha256 = NULL, run = -abs(run)", rows, f"state IN ({DONE}, {PENDING})")
 
     def confirm(self, parcels: Sequence[Parcel], data_only: bool = False) -> None:
         """Record what the target now holds."""
         now = None if data_only else time.time()
-        self._update(
+        self.update(
             """state = ?, sha256 = ?, size = ?, described = ?, delivered = coalesce(?, delivered), path = ?,
-            receipt = coalesce(?, receipt), error = NULL""",
+            receipt = coalesce(?, receipt), stored = ?, dated = ?, conflict = NULL, error = NULL""",
             [
                 (
                     DONE if now else PENDING,
                     parcel.document.sha256,
                     parcel.document.size,
                     parcel.described if now else None,
-                    now,
+                    None if parcel.action == "describe" and parcel.item.delivered else now,
                     None if parcel.path == parcel.item.key else encode(parcel.path),
                     parcel.receipt,
+                    parcel.item.stored,
+                    parcel.item.dated,
                     *parcel.item.row,
                 )
                 for parcel in parcels
@@ -228,35 +217,41 @@ class Ledger:
 
     def mark_unchanged(self, items: Sequence[Item]) -> None:
         """The target already has *items* as they are."""
-        self._update(f"state = {DONE}, error = NULL", [item.row for item in items])
+        self.update(f"state = {DONE}, error = NULL", [item.row for item in items])
 
     def fail(self, failures: Sequence[tuple[Item, str]]) -> None:
-        self._update("error = ?", [(message, *item.row) for item, message in failures])
+        self.update("error = ?", [(message, *item.row) for item, message in failures])
+
+    def mark_conflict(self, item: Item) -> None:
+        self.update(f"conflict = {UNDECIDED}", [item.row])
 
     def put_back(self, items: Sequence[Item]) -> None:
         """Let `queue` give *items* to the same run once more."""
-        self._update("run = -abs(run)", [item.row for item in items])
+        self.update("run = -abs(run)", [item.row for item in items])
 
     def drop(self, items: Sequence[Item]) -> None:
         """The source no longer offers *items*. If it does again, they are looked at anew."""
-        self._update(f"state = {DONE}, fingerprint = NULL, error = NULL", [item.row for item in items])
-        self._invalidate_digests(items)
+        self.update(f"state = {DONE}, fingerprint = NULL, error = NULL", [item.row for item in items])
+        self.invalidate_digests(items)
 
     def remove(self, items: Sequence[Item]) -> None:
         """The target has confirmed that *items* are deleted."""
         with transaction(self.db):
             self.db.executemany(f"DELETE FROM items WHERE {_ROW}", [item.row for item in items])
+            paths = [(self.job, encode(item.key), encode(item.path)) for item in items if item.path]
+            self.db.executemany("INSERT OR REPLACE INTO former_paths VALUES (?, ?, ?)", paths)  # to find its versions
             self.end_hold([item.row for item in items])
-            self._invalidate_digests(items)
+            self.invalidate_digests(items)
 
     def end_hold(self, rows: Iterable[tuple[int, bytes]]) -> None:
         """These items have returned, or are deleted."""
         self.db.executemany(f"DELETE FROM held WHERE job = {self.job} AND scope = x'' AND {_ROW}", rows)
 
-    def _invalidate_digests(self, items: Sequence[Item]) -> None:
+    def invalidate_digests(self, items: Sequence[Item]) -> None:
         self.db.executemany("UPDATE folders SET digest = NULL WHERE id = ?", {item.row[:1] for item in items})
 
-    def _update(self, assignments: str, rows: Sequence[tuple[Any, ...]], condition: str = "true") -> None:
+    def update(self, assignments: str, rows: Sequence[tuple[Any, ...]], condition: str = "true") -> None:
+        """For this package only. Each of *rows* ends with an `Item.row`."""
         if rows:
             with transaction(self.db):
                 self.db.executemany(f"UPDATE items SET {assignments} WHERE {_ROW} AND {condition}", rows)

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from typing import Any
 
-from loops_agent.state.collisions import collision_key
+from loops_agent.state.collisions import collision_key, path_key
 from loops_agent.state.database import decode, encode
 from loops_agent.text import redacted, url_key
 
@@ -28,7 +28,7 @@ def _redact_items(db: sqlite3.Connection) -> None:
             db.execute(
                 """UPDATE items SET name = ?, likeness = ?, locator = ?, error = NULL, described = NULL,
                 state = iif(state = 0 AND fingerprint NOT NULL, 1, state) WHERE folder = ? AND name = ?""",
-                (encode(name), collision_key(job, "", name), key, folder, blob),
+                (encode(name), collision_key("", name), key, folder, blob),
             )
             db.execute(
                 "UPDATE held SET name = ? WHERE (job, folder, name) = (?, ?, ?)", (encode(name), job, folder, blob)
@@ -68,3 +68,15 @@ def _redact_history(db: sqlite3.Connection) -> None:
         fields = json.loads(result)
         cleaned = json.dumps(fields | {"message": redacted(fields.get("message", ""))})
         db.execute("UPDATE runs SET result = ? WHERE id = ?", (cleaned.encode(), run))
+
+
+def index_by_path(db: sqlite3.Connection) -> None:
+    """Index the items of all jobs by their path at the target, so that they find each other's claims."""
+
+    def key(folder: bytes, name: bytes, path: bytes | None) -> int:
+        return path_key(decode(path)) if path else collision_key(decode(folder), decode(name))
+
+    db.create_function("path_key", 3, key)
+    db.execute("DROP INDEX items_alike")
+    db.execute("UPDATE items SET likeness = path_key((SELECT f.path FROM folders f WHERE id = folder), name, path)")
+    db.execute("CREATE INDEX items_alike ON items (likeness)")

@@ -3,16 +3,18 @@
 import sqlite3
 import time
 
-from msgspec import Struct
+import msgspec
 
 from loops_agent.config.model import Config
+from loops_agent.home import Home
 from loops_agent.state.database import migrate
 from loops_agent.state.history import History, Result
 from loops_agent.state.plans import PLANS, load_pauses
+from loops_agent.state.standing import Standing, standing
 from loops_agent.state.tally import tally
 
 
-class JobOverview(Struct):
+class JobOverview(msgspec.Struct):
     name: str
     summary: str
     state: str  # idle, queued, running, postponed, paused or disabled
@@ -24,9 +26,10 @@ class JobOverview(Struct):
     next_run: float | None = None  # only while an agent runs; a retry counts
     watching: bool = False
     paused: bool = False  # by a pause of its own
+    target: Standing = msgspec.field(default_factory=Standing)
 
 
-def overview(db: sqlite3.Connection, config: Config, most: int | None = None) -> list[JobOverview]:
+def overview(db: sqlite3.Connection, home: Home, config: Config, most: int | None = None) -> list[JobOverview]:
     """A job that runs counts as idle here; the scheduler knows better. Counts may end at *most*."""
     migrate(db, PLANS)
     numbers, history, jobs = dict(db.execute("SELECT name, id FROM jobs")), History(db), []
@@ -41,5 +44,6 @@ def overview(db: sqlite3.Connection, config: Config, most: int | None = None) ->
             continue
         note = pauses.reason(name, now) or ""
         jobs.append(JobOverview(name, job.summary(), "paused" if note else "idle", pending, held, last, note))
+        jobs[-1].target = standing(db, home, config, name)
         jobs[-1].schedule, jobs[-1].paused = job.schedule, pauses.get(name, 0) > now
     return jobs

@@ -3,6 +3,7 @@
 import sqlite3
 from typing import Literal
 
+from loops_agent.items import REPLACE, UNDECIDED
 from loops_agent.state.database import Schema, encode, transaction
 from loops_agent.state.schema import DELETE_PENDING, HELD, IGNORED, PENDING
 from loops_agent.state.search import ENTRY_COLUMNS, Entry, entry_from
@@ -36,13 +37,32 @@ def entries(db: sqlite3.Connection, job: str, trouble: Trouble, limit: int, offs
     return [entry_from(row) for row in db.execute(query, {"job": job, "limit": limit, "offset": offset})]
 
 
+def _chosen(trouble: Trouble, item: tuple[str, str] | None) -> tuple[str, dict[str, bytes]]:
+    rows = f"SELECT i.folder, i.name FROM {_of_job(trouble)}"
+    if not item:
+        return rows, {}
+    return f"{rows} AND f.path = :folder AND i.name = :name", {"folder": encode(item[0]), "name": encode(item[1])}
+
+
 def set_ignored(db: sqlite3.Connection, job: str, ignored: bool, item: tuple[str, str] | None = None) -> int:
     """Stop trying the failed *item*, or all, until it changes; or take that back. Returns how many it were."""
-    rows, values = f"SELECT i.folder, i.name FROM {_of_job('failed' if ignored else 'ignored')}", {}
-    if item:
-        rows += " AND f.path = :folder AND i.name = :name"
-        values = {"folder": encode(item[0]), "name": encode(item[1])}
+    rows, values = _chosen("failed" if ignored else "ignored", item)
     before, after = (PENDING, IGNORED) if ignored else (IGNORED, PENDING)
     with transaction(db):
         query = f"UPDATE items SET state = {after} WHERE state = {before} AND (folder, name) IN ({rows})"
         return db.execute(query, {"job": job, **values}).rowcount
+
+
+def conflicts(db: sqlite3.Connection, job: str) -> int:
+    """Count the failed items that someone else has changed at the target."""
+    query = f"SELECT count(*) FROM {_of_job('failed')} AND i.conflict = {UNDECIDED}"
+    return int(db.execute(query, {"job": job}).fetchone()[0])
+
+
+def allow_replacing(db: sqlite3.Connection, job: str, item: tuple[str, str] | None = None) -> None:
+    """Let the next run replace what someone else has made of *item*, or of all that failed for that reason."""
+    if item:
+        set_ignored(db, job, False, item)
+    rows, values = _chosen("failed", item)
+    query = f"UPDATE items SET conflict = {REPLACE} WHERE conflict = {UNDECIDED} AND (folder, name) IN ({rows})"
+    db.execute(query, {"job": job, **values})

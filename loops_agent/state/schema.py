@@ -1,7 +1,7 @@
 """The tables that every run uses."""
 
 from loops_agent.state.database import Schema
-from loops_agent.state.migrations import redact_addresses
+from loops_agent.state.migrations import index_by_path, redact_addresses
 
 # `items.state`. A vanished item that is not to be deleted stays DONE, so that it is recognised if it returns.
 DONE = 0
@@ -64,6 +64,15 @@ LEDGER = Schema(
         INSERT INTO held SELECT job, x'', folder, name, 1 FROM items JOIN folders ON id = folder WHERE state = {HELD}
         """,
         redact_addresses,
+        """
+        ALTER TABLE items ADD COLUMN stored INTEGER; -- its size at the target, if that is not `size`
+        ALTER TABLE items ADD COLUMN dated INTEGER; -- its modification date at the target
+        ALTER TABLE items ADD COLUMN conflict INTEGER;
+        ALTER TABLE jobs ADD COLUMN service TEXT;
+        CREATE TABLE former_paths (job INTEGER, key BLOB, path BLOB NOT NULL, PRIMARY KEY (job, key)) WITHOUT ROWID;
+        CREATE TABLE sites (destination TEXT PRIMARY KEY, state BLOB NOT NULL)
+        """,
+        index_by_path,
     ],
 )
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from loops_agent.items import Item
+from loops_agent.items import UNDECIDED, Item
 from loops_agent.state.database import Schema, decode, encode, migrate
 from loops_agent.state.ledger import ITEM_COLUMNS, item_from
 from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, IGNORED, PENDING
@@ -20,7 +20,7 @@ from loops_agent.text import printable
 INDEXES = Schema("search", ["CREATE INDEX items_placed ON items (folder, path) WHERE path IS NOT NULL"])
 MAX_WORDS = 10
 State = Literal["delivered", "owed", "failed", "ignored", "held", "doomed", "deleted", "dropped"]
-ENTRY_COLUMNS = "j.name, f.path, i.name, i.path, i.state, i.delivered, i.size, i.sha256, i.error"
+ENTRY_COLUMNS = "j.name, f.path, i.name, i.path, i.state, i.delivered, i.size, i.sha256, i.error, i.conflict"
 _STATES: dict[int, State] = {
     DONE: "delivered",
     PENDING: "owed",
@@ -43,6 +43,8 @@ class Entry(Struct):
     size: int | None = None
     sha256: str | None = None
     error: str | None = None
+    conflict: bool = False  # someone else has changed it at the target
+    checked: float | None = None  # when it was last seen there
 
 
 class ItemEvent(Struct):
@@ -68,15 +70,26 @@ def split_id(given: str) -> tuple[str, str, str]:
 
 def entry_from(row: Sequence[Any]) -> Entry:
     """It is shown by its path at the target, which for a mail says more than its key."""
-    job, folder, name, path, number, delivered, size, sha256, error = row
+    job, folder, name, path, number, delivered, size, sha256, error, conflict = row
     folder, name, state = decode(folder), decode(name), _STATES[number]
     shown = decode(path).rpartition("/")[::2] if path else (folder, name)
     if number == PENDING and error:
         state = "failed"
-    elif number == DONE and not delivered:
+    elif number == DONE and (not delivered or size is None):
         state = "dropped"
     place, title = map(printable, shown)
-    return Entry(entry_id(job, folder, name), job, place, title, state, delivered, size, sha256 and sha256.hex(), error)
+    return Entry(
+        entry_id(job, folder, name),
+        job,
+        place,
+        title,
+        state,
+        delivered,
+        size,
+        sha256 and sha256.hex(),
+        error,
+        conflict == UNDECIDED,
+    )
 
 
 def _deleted(job: str, folder: str, name: str, at: float) -> Entry:
@@ -170,6 +183,16 @@ def item_history(
     if not entry and (last := next((each for each in happened if each.what == "deleted"), None)):
         entry = _deleted(job, folder, name, last.at)
     return entry, happened
+
+
+def path_at_target(db: sqlite3.Connection, job: str, folder: str, name: str) -> str:
+    """Return the item's `Document.path`, also after its deletion."""
+    if item := ledger_item(db, job, folder, name):
+        return item.path or item.key
+    key = f"{folder}/{name}" if folder else name
+    query = "SELECT path FROM jobs j JOIN former_paths ON job = j.id WHERE j.name = ? AND key = ?"
+    row = db.execute(query, (job, encode(key))).fetchone()
+    return decode(row[0]) if row else key
 
 
 def ledger_item(db: sqlite3.Connection, job: str, folder: str, name: str) -> Item | None:

@@ -8,7 +8,7 @@ from typing import Any
 from loops_agent.items import UNSURE, Covered, Fingerprint, Item, Listing, Skipped
 from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import encode, insert, transaction
-from loops_agent.state.guard import RELEASED, DeletionGuard, Loss
+from loops_agent.state.guard import HOLD_DELETIONS, RELEASED, DeletionGuard, Loss
 from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_from
 from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, IGNORED, PENDING
 
@@ -129,12 +129,12 @@ class Survey:
 
     def _record(self, listing: Listing, folder: int, offered: Offered, known: dict[bytes, Any]) -> list[Item]:
         pending, new, changed, moved = [], [], [], []
-        job, run, path, origin = self._ledger.job, self._run, listing.folder, listing.origin
+        run, path, origin = self._run, listing.folder, listing.origin
         for blob, (name, fingerprint) in offered.items():
             locator = listing.locators.get(name)
             if (row := known.get(blob)) is None:
                 item = Item(path, name, (folder, blob))
-                mark = collision_key(job, path, name)
+                mark = collision_key(path, name)
                 new.append((PENDING, self._number, folder, blob, fingerprint, mark, run, locator, origin))
             else:
                 if row[1] == IGNORED:
@@ -207,7 +207,8 @@ class Survey:
             )
             if not guarded:
                 db.execute("DELETE FROM held WHERE job = :job", values)
-            reason = self._guard.review(self._losses(roots) if guarded else (), confirmed)
+            distrust = self._ledger.memo(HOLD_DELETIONS)
+            reason = self._guard.review(self._losses(roots) if guarded else (), confirmed, distrust)
             waiting = f"(folder, name) IN ({_HELD} AND hold != {RELEASED})"
             db.execute(
                 f"UPDATE items SET state = {DELETE_PENDING}, run = -:run WHERE {_VANISHED} AND NOT {waiting}", values
@@ -223,6 +224,7 @@ class Survey:
                 rows = db.execute(unseen, values).fetchall()
                 self._keep("folder = ? AND name = ?", rows)
                 self._ledger.end_hold(rows)
+                self._ledger.remember({HOLD_DELETIONS: None})
             db.execute("UPDATE folders SET digest = NULL WHERE id IN (SELECT folder FROM vanished)")
         return reason
 

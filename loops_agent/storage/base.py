@@ -71,6 +71,7 @@ class Storage(ABC):
     """
 
     capabilities: ClassVar[Capabilities]
+    login_hint = ""  # how the login went. Handed to a later storage that starts with one small task, it saves a request
 
     def __init__(self, session: Session) -> None:
         self.session = session

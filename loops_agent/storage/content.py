@@ -6,11 +6,25 @@ import zlib
 from loops_agent.storage.base import Steps, Storage
 
 GZIP_BITS = 31
-_KEPT = 2**20
+_PIECE = 2**20
+
+
+class Buffer:
+    """A `Sink` for a small file, which is not read far beyond *limit* bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self.data = limit, b""
+
+    def reset(self) -> None:
+        self.data = b""
+
+    def update(self, data: bytes) -> bool:
+        self.data += data
+        return len(self.data) <= self._limit
 
 
 class Content:
-    """A `Sink`: the hash and the beginning of a file, which is not read far beyond *limit* bytes.
+    """A `Sink`: the hash of a file, which is not read far beyond *limit* bytes.
 
     With *inflate*, a gzip file also has the hash of what it holds.
     """
@@ -20,18 +34,16 @@ class Content:
         self.reset()
 
     def reset(self) -> None:
-        self._hash, self.size, self.start = hashlib.sha256(), 0, b""
+        self._hash, self.size = hashlib.sha256(), 0
         self._inflater = zlib.decompressobj(GZIP_BITS) if self._inflate else None
         self._inner, self._inner_size = hashlib.sha256(), 0
 
     def update(self, data: bytes) -> bool:
         """False says that this is enough."""
         self._hash.update(data)
-        if self.size < _KEPT:
-            self.start += data
         self.size += len(data)
         try:
-            while self._inflater and not self.is_too_long and (part := self._inflater.decompress(data, _KEPT)):
+            while self._inflater and not self.is_too_long and (part := self._inflater.decompress(data, _PIECE)):
                 self._inner.update(part)
                 self._inner_size += len(part)
                 data = self._inflater.unconsumed_tail

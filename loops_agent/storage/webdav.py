@@ -85,7 +85,7 @@ class WebdavStorage(RemoteStorage):
         self._quoted = lru_cache(maxsize=256)(
             lambda folder: self._base + quote_from_bytes(folder + b"/" * bool(folder))
         )
-        self._needs_folders, self._lists = False, True
+        self._needs_folders, self._lists, self._is_first = False, True, False
         self._pushed_back_since: float | None = None
         self._authenticate(0)
 
@@ -109,10 +109,18 @@ class WebdavStorage(RemoteStorage):
 
     def greet(self) -> Steps[None]:
         """Asks without a login, so that a server which offers Digest never sees the password."""
-        reply = yield from self.first_reply(Request(self._base, self._probing_options), _is_alive)
-        if not _is_alive(reply):
+        if self.login_hint == "basic":
+            self._is_first = True
+        else:
+            reply = yield from self._first_reply(Request(self._base, self._probing_options))
+            self.login_hint = "digest" if reply.schemes & pycurl.HTTPAUTH_DIGEST else "basic"
+        self._authenticate(pycurl.HTTPAUTH_DIGEST if self.login_hint == "digest" else pycurl.HTTPAUTH_BASIC)
+
+    def _first_reply(self, request: Request) -> Steps[Reply]:
+        self._is_first, request.options = False, request.options | {pycurl.TIMEOUT: PROBE_SECONDS}
+        if not _is_alive(reply := (yield from self.first_reply(request, _is_alive))):
             raise self.unavailable(_problem(reply))
-        self._authenticate(pycurl.HTTPAUTH_DIGEST if reply.schemes & pycurl.HTTPAUTH_DIGEST else pycurl.HTTPAUTH_BASIC)
+        return reply
 
     def probe(self, problem: str) -> Steps[None]:
         """A working site denies having a file that cannot exist."""
@@ -143,7 +151,7 @@ class WebdavStorage(RemoteStorage):
             else:
                 sent = _headers(content_type(document), True) + headers
                 request = Request(url, self._methods[method], document.data, sent, None, update)
-            reply: Reply = yield request
+            reply: Reply = (yield from self._first_reply(request)) if self._is_first else (yield request)
             status = reply.status
             if 200 <= status < 300 and (not reply.error or (sink and reply.error == pycurl.E_WRITE_ERROR)):
                 self._pushed_back_since = None
@@ -151,6 +159,7 @@ class WebdavStorage(RemoteStorage):
             if status in (401, 407):
                 if status == 407 or scheme == pycurl.HTTPAUTH_DIGEST or not reply.schemes & pycurl.HTTPAUTH_DIGEST:
                     raise self.unavailable(self._login_problem(status))
+                self.login_hint = "digest"
                 self._authenticate(pycurl.HTTPAUTH_DIGEST)
             elif status in retry.THROTTLED:
                 self._push_back(reply)

@@ -79,9 +79,13 @@ class Handler(BaseHTTPRequestHandler):
     def respond(self):
         site, self._body = self.server, None
         self.name = site.rename(_name_of(self.path))
-        site.seen.append((self.command, self.name, dict(self.headers)))
-        if site.fault(self):
+        site.requests.append((self.command, self.name))
+        if site.any_fault(self):
             return
+        if self.command != "PROPFIND" and "/_loops_agent" not in self.name:
+            site.seen.append((self.command, self.name, dict(self.headers)))
+            if site.fault(self):
+                return
         if self.command == "PUT":
             self.store()
             self.answer(201)
@@ -105,14 +109,17 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class FaultySite(ThreadingHTTPServer):
-    """`fault` is given each request first, and returns true if it has dealt with it."""
+    """`fault` is given each request first, and returns true if it has dealt with it.
+
+    It and `seen` leave out listings and the agent's own folder. `any_fault` and `requests` do not.
+    """
 
     request_queue_size = 64
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.dates, self.seen = {}, {}, []
-        self.fault = lambda request: False
+        self.files, self.dates, self.seen, self.requests = {}, {}, [], []
+        self.fault = self.any_fault = lambda request: False
         self.rename = lambda name: name
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.settings = {"type": "loops", "url": self.url}
@@ -128,6 +135,10 @@ class FaultySite(ThreadingHTTPServer):
 
     def date(self, name):
         return formatdate(self.dates.get(name, 0), usegmt=True)
+
+    @property
+    def documents(self):
+        return {name: data for name, data in dict(self.files).items() if "/_loops_agent/" not in name}
 
     def holds(self, folder, kind="data"):
         prefix = f"/resource_{kind}/pc/filesystem{folder}/"

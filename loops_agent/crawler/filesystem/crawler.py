@@ -23,6 +23,7 @@ class FilesystemCrawler(Crawler):
     """Its hints are the absolute paths of files and folders that were changed, made, moved or removed."""
 
     service = "filesystem"
+    has_global_keys = True
 
     def __init__(self, settings: FilesystemSource, run: Context) -> None:
         self._settings, self._run, self._follow = settings, run, settings.follow_symlinks
@@ -53,6 +54,10 @@ class FilesystemCrawler(Crawler):
 
     def roots(self) -> list[str]:
         return [key_of(folder) for folder in (*self._selection.roots, *sorted(self._walk.mounts.known))]
+
+    def root_of(self, path: str) -> str | None:
+        root = self._selection.root_of(os.path.dirname(path_of(path)))
+        return root and key_of(root)
 
     def _guarded(self, root: str, findings: Iterator[Finding]) -> Iterator[Finding]:
         """*findings*, withdrawn if the root is not the same folder at their end as at their start."""

@@ -58,6 +58,7 @@ class UrlCrawler(Crawler):
     """
 
     service = "urls"
+    has_global_keys = True
     kind: str  # keeps the memos of the subclasses apart
     ahead: int  # downloads that are begun before their turn
 
@@ -101,6 +102,9 @@ class UrlCrawler(Crawler):
         lists = (json.loads(memo).get("links") or () for _, memo in self._run.ledger.memos(f"{self.kind} "))
         urls = chain(map(escaped, self._settings.urls), *lists)
         return {key: url for url in urls if (key := url_key(url)) != url}
+
+    def root_of(self, path: str) -> str:
+        return "/".join(path.split("/")[:-1][:2])  # the scheme and the host
 
     def close(self) -> None:
         if "_fetcher" in self.__dict__:

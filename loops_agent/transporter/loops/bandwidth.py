@@ -43,7 +43,7 @@ class _Limited(Document):
     __slots__ = ("_bandwidth", "_document")
 
     def __init__(self, document: Document, bandwidth: Bandwidth) -> None:
-        super().__init__(document.path, None, content_type=content_type(document))
+        super().__init__(document.path, None, (), document.modified, content_type(document))
         self._document, self._bandwidth, self.size = document, bandwidth, document.size
 
     def chunks(self) -> Iterator[bytes]:

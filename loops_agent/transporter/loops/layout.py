@@ -3,7 +3,7 @@
 import hashlib
 
 from loops_agent.errors import ItemError
-from loops_agent.transporter.loops.settings import LoopsTarget
+from loops_agent.transporter.loops.settings import AGENT_FOLDER, LoopsTarget
 
 MAX_NAME = 255  # bytes, on nearly every file system
 
@@ -28,6 +28,10 @@ def _below(prefix: bytes, path: str) -> bytes:
     return prefix + (raw if len(raw) <= MAX_NAME else b"/".join(map(_fit, raw.split(b"/"))))
 
 
+def agent_file(path: str) -> bytes:
+    return _below(f"{AGENT_FOLDER}/".encode(), path)
+
+
 class Layout:
     """Paths are bytes, relative to the site and not yet escaped."""
 
@@ -41,17 +45,17 @@ class Layout:
                 f"resource_meta/{machine}/",
                 f".{settings.metadata}",
             )
-        self._data, self._metadata = data.encode(), metadata.encode()
+        self.data_root, self.metadata_root = data.encode(), metadata.encode()
         self._service = service
 
     def service(self, path: str) -> str:
         return path.split("/")[1] if path.startswith("/") else self._service
 
-    def _with_service(self, path: str) -> str:
+    def with_service(self, path: str) -> str:
         return path[1:] if path.startswith("/") else f"{self._service}/{path}"
 
     def data(self, path: str) -> bytes:
-        return _below(self._data, self._with_service(path))
+        return _below(self.data_root, self.with_service(path))
 
     def metadata(self, path: str) -> bytes:
-        return _below(self._metadata, self._with_service(path) + self._suffix)
+        return _below(self.metadata_root, self.with_service(path) + self._suffix)

@@ -25,7 +25,7 @@ def gzip(document: Document, spool: Path) -> Steps[Document | None]:
         return None
     if document.data is not None:
         data = zlib.compress(document.data, wbits=GZIP_BITS)
-        return Document("", data, content_type="application/gzip") if len(data) < document.size else None
+        return Document("", data, (), document.modified, "application/gzip") if len(data) < document.size else None
     import tempfile
 
     with ExitStack() as stack:
@@ -44,7 +44,7 @@ def gzip(document: Document, spool: Path) -> Steps[Document | None]:
         if file.tell() >= document.size:
             return None
         stack.pop_all()
-        return SpooledDocument(file, content_type="application/gzip")
+        return SpooledDocument(file, document.modified, "application/gzip")
 
 
 def zipped(xml: bytes) -> bytes:

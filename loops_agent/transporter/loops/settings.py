@@ -6,11 +6,14 @@ from urllib.parse import urlsplit
 
 from loops_agent.config import units
 from loops_agent.config.model import Requirements, Target
+from loops_agent.config.schedule import limit
 from loops_agent.config.settings import about
 from loops_agent.errors import ConfigError
 from loops_agent.home import Home
 from loops_agent.registry import resolve
 from loops_agent.storage.settings import StorageSettings
+
+AGENT_FOLDER = "_loops_agent"
 
 
 def rate(text: str) -> int:
@@ -33,6 +36,23 @@ class LoopsTarget(Target, StorageSettings, kw_only=True, frozen=True):
     ] = "xml"
     compress: Annotated[
         bool, about("Compress", "Documents are stored as gzip, and their metadata says so.", advanced=True)
+    ] = False
+    keep_versions: Annotated[
+        str,
+        about(
+            "Keep versions for",
+            "What is replaced or deleted can be restored for so long. “none” keeps nothing.",
+            check=limit,
+            example="30 days",
+        ),
+    ] = "30 days"
+    audit: Annotated[
+        str,
+        about("Audit every", "A run checks the whole target if the last audit is older.", advanced=True, check=limit),
+    ] = "1 day"
+    drop_box: Annotated[
+        bool,
+        about("Drop box", "Another program takes the files away, so there is no audit and no version.", advanced=True),
     ] = False
     bandwidth: Annotated[
         str, about("Most per second", "For all jobs together.", advanced=True, check=rate, example="500 kB")
@@ -58,6 +78,21 @@ class LoopsTarget(Target, StorageSettings, kw_only=True, frozen=True):
     def zope_user(self) -> str:
         return self.username.replace("/", "_") or "nobody"
 
+    def destination(self, home: Home, machine: str) -> str:
+        is_local = self.folder(home) == str(home.site)  # which moves with the home
+        parts = ["local" if is_local else self.url.rstrip("/"), self.layout, machine]
+        if self.layout == "zope" or urlsplit(self.url).scheme in ("ftp", "ftps", "sftp"):
+            parts.append(self.username)  # each user has a place of their own
+        return " ".join(parts)
+
+    def why_unchecked(self) -> str:
+        if self.layout == "zope":
+            return "A loops server does not give documents back."
+        return "It is a drop box." if self.drop_box else ""
+
+    def version_seconds(self) -> float:
+        return 0 if self.why_unchecked() or (seconds := limit(self.keep_versions)) == float("inf") else seconds
+
     def can_delete(self) -> bool:
         return self.layout != "zope"
 
@@ -75,7 +110,7 @@ class LoopsTarget(Target, StorageSettings, kw_only=True, frozen=True):
     def outputs(self, home: Home) -> list[str]:
         if (folder := self.folder(home)) is None:
             return []
-        return [os.path.join(folder, name) for name in ("resource_data", "resource_meta", ".incoming")]
+        return [os.path.join(folder, name) for name in ("resource_data", "resource_meta", ".incoming", AGENT_FOLDER)]
 
     def transporter(self, run: Any) -> Any:
         return resolve("transporter.loops.transporter:LoopsTransporter")(self, run)

@@ -1,0 +1,125 @@
+"""What a target holds for a job: its folders, their documents, and the versions of each."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from loops_agent.errors import ItemError
+from loops_agent.storage.base import Entry, Steps, Storage, Unsupported
+from loops_agent.transporter.loops import versions
+from loops_agent.transporter.loops.layout import Layout
+from loops_agent.transporter.loops.metadata import Metadata, read_metadata
+from loops_agent.transporter.loops.versions import Version
+
+FORMS = (b".xml", b".zip")
+
+
+class Stored(Struct, gc=False):
+    """One path at the target. *folder* starts with the service."""
+
+    folder: bytes
+    name: bytes
+    current: Entry | None
+    versions: list[Version]  # the oldest first
+    forms: list[bytes]  # of the current metadata
+
+
+class Copy(NamedTuple):
+    """One content of a document."""
+
+    place: bytes
+    entry: Entry
+    metadata: Metadata | None
+    remark: str = ""
+
+
+def is_plain_name(name: bytes) -> bool:
+    """Return whether *name* leads nowhere but into its folder."""
+    if os.name == "nt" and (b"\\" in name or b":" in name or not name.strip(b". ")):
+        return False
+    return name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
+
+
+class Catalog:
+    """*hidden* are paths that the server may not list. *form* is the target's setting `metadata`."""
+
+    def __init__(self, storage: Storage, layout: Layout, form: str, hidden: Iterable[bytes] = ()) -> None:
+        self._storage, self._data, self._metadata = storage, layout.data_root, layout.metadata_root
+        self._forms, self._describes = FORMS[:: -1 if form == "zip" else 1], form != "none"
+        self._hidden: dict[bytes, list[bytes]] = defaultdict(list)
+        for path in hidden:
+            self._hidden[posixpath.dirname(path)].append(posixpath.basename(path))
+
+    def folder(self, folder: bytes, has_versions: bool = True) -> Steps[tuple[list[Stored], list[bytes], set[bytes]]]:
+        """Return the documents and the folders in *folder*, and those of the folders that have versions."""
+        entries = {entry.name: entry for entry in (yield from self._storage.list(self._data + folder)) or ()}
+        described = {
+            each.name for each in (yield from self._storage.list(self._metadata + folder)) or () if not each.is_folder
+        }
+        old, old_folders = (
+            (yield from versions.listing(self._storage, self._data + folder)) if has_versions else ({}, [])
+        )
+        for name in self._hidden.get(folder, ()):
+            if name not in entries and is_plain_name(name):
+                entry = yield from self._storage.stat(b"%s%s/%s" % (self._data, folder, name))
+                entries[name] = entry or Entry(name, is_folder=True)  # as some servers describe no folder
+                described |= {name + form for form in FORMS if entry and not entry.is_folder}
+        files = {name: entry for name, entry in entries.items() if not entry.is_folder and not _is_temporary(name)}
+        lost = {name[:-4] for name in described if self._describes and name.endswith(self._forms[0])}
+        found = [
+            Stored(folder, name, files.get(name), old.get(name, []), [f for f in self._forms if name + f in described])
+            for name in {**files, **old, **dict.fromkeys(lost)}
+        ]
+        folders = {name for name, entry in entries.items() if entry.is_folder}
+        return found, sorted(folders.union(old_folders)), set(old_folders)
+
+    def one(self, path: bytes) -> Steps[Stored]:
+        """Describe the document at *path*, which starts with the service."""
+        folder, _, name = path.rpartition(b"/")
+        entry, old = (yield from self._storage.stat(self._data + path)), {}
+        with suppress(Unsupported):
+            old = (yield from versions.listing(self._storage, self._data + folder))[0]
+        return Stored(folder, name, entry if entry and not entry.is_folder else None, old.get(name, []), [*self._forms])
+
+    def copy(self, stored: Stored, version: Version | None) -> Steps[Copy]:
+        """Return *version*, or the current content."""
+        path, metadata = b"%s/%s" % (stored.folder, stored.name), None
+        for form in self._forms if version else stored.forms:
+            place = self._metadata + path + form
+            if metadata := (
+                yield from read_metadata(self._storage, versions.place_of(place, version.label) if version else place)
+            ):
+                break
+        entry = version.entry if version else stored.current
+        if not entry:
+            raise ItemError("It is missing at the target.")
+        if metadata and not self._describes and not metadata.is_packed:  # it is from before metadata was switched off
+            metadata = None
+        return Copy(version.place if version else self._data + path, entry, metadata)
+
+    def as_of(self, stored: Stored, at: float | None) -> Steps[Copy | None]:
+        """Return what was current at that moment, by default now, if anything was."""
+        later = next((version for version in stored.versions if at is not None and version.until > at), None)
+        earlier = [version for version in stored.versions if at is None or version.until <= at]
+        if later or stored.current:
+            copy = yield from self.copy(stored, later)
+            if at is None or not copy.metadata or (copy.metadata.time("delivered") or 0) <= at:
+                return copy
+        if earlier and not earlier[-1].is_deleted:
+            copy = yield from self.copy(stored, earlier[-1])
+            return copy._replace(
+                remark="The target has lost or no longer keeps the version of that time. This is the one before."
+            )
+        if not later and not stored.current and not earlier:
+            raise ItemError("It is missing at the target, which has only its metadata.")
+        return None
+
+
+def _is_temporary(name: bytes) -> bool:
+    """What an upload by FTP or SFTP leaves when it breaks off."""
+    return name.startswith(b".") and name[25:] in (b".part", b".spare")

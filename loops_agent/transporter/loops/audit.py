@@ -1,0 +1,96 @@
+"""Compares a target with a job's ledger, by size and date. Only what is in doubt is read back."""
+
+from collections import Counter, defaultdict
+from itertools import chain
+from typing import Literal
+
+from loops_agent.errors import ItemError, cause
+from loops_agent.items import REPLACE, Item
+from loops_agent.run.context import Context
+from loops_agent.state.sites import Delivered
+from loops_agent.storage.base import Entry, Steps, Storage
+from loops_agent.storage.content import read
+from loops_agent.transporter.loops.layout import Layout
+from loops_agent.transporter.loops.lookup import Lookup
+
+Finding = Literal["same", "missing", "differing", "undescribed", "unchecked"]
+CLOCK_SECONDS = 60  # by which a server's clock may be ahead
+_LOST = "The target confirmed it, but does not hold it. If another program takes files away, set drop_box = true."
+_DAMAGED = "The target confirmed it, but holds something else."
+
+
+def date_of(entry: Entry) -> int | None:
+    return None if entry.modified is None else int(entry.modified)
+
+
+def is_as_recorded(entry: Entry, item: Item) -> bool:
+    return entry.size == (item.stored or item.size) and (entry.modified is None or int(entry.modified) == item.dated)
+
+
+class Audit:
+    """With *since*, it checks just the uploads since then, and learns their dates at the target."""
+
+    def __init__(self, run: Context, storage: Storage, layout: Layout, describes: bool, since: float = 0) -> None:
+        self._run, self._storage, self._layout, self._since = run, storage, layout, since
+        self._describes = describes and not since
+        self._delivered, self._lookup = Delivered(run.ledger), Lookup(storage)
+        self.counts = Counter[Finding]()
+
+    def perform(self, conflict: int = REPLACE, fails: bool = False) -> None:
+        """Queue what is wrong. What differs gets *conflict*. With *fails*, each is a failure of this run."""
+        for items in self._delivered.pages(self._since):
+            found = self._compare(items)
+            self.counts.update({finding: len(members) for finding, members in found.items()})
+            self._delivered.note(found["same"])
+            self._delivered.undescribed(found["undescribed"])
+            self._delivered.missing(found["missing"], _LOST if fails else None)
+            self._delivered.differing(found["differing"], conflict, _DAMAGED if fails else None)
+            for failed, message in ((found["missing"], _LOST), (found["differing"], _DAMAGED)) if fails else ():
+                for item in failed:
+                    self._run.fail(item.key, message)
+
+    def _compare(self, items: list[Item]) -> dict[Finding, list[Item]]:
+        """Return the findings, without the items that need no note."""
+        paths, listed = [item.path or item.key for item in items], self._lookup.listed
+        places = [*map(self._layout.data, paths)]
+        described = [*map(self._layout.metadata, paths)] if self._describes else places
+        for wanted in (places, described) if self._describes else (places,):
+            for _ in self._lookup.prepare(wanted):
+                self._run.check_cancelled()
+            if wanted is places:
+                entries = [*map(listed, places)]
+        tasks = [
+            self._examine(item, entry, place, metadata)
+            for item, entry, place, metadata in zip(items, entries, places, described, strict=True)
+            if not (entry and is_as_recorded(entry, item) and (place is metadata or listed(metadata)))
+        ]
+        found: dict[Finding, list[Item]] = defaultdict(list)
+        for ended in chain(self._storage.start(tasks), self._storage.flush()):
+            self._run.check_cancelled()
+            for finding, item in ended:
+                found[finding].append(item)
+        return found
+
+    def _examine(self, item: Item, entry: Entry | None, place: bytes, metadata: bytes) -> Steps[tuple[Finding, Item]]:
+        try:
+            entry = entry or (yield from self._lookup.entry(place))
+            if not entry or entry.is_folder:
+                return "missing", item
+            if not (yield from self._is_same(item, place, entry)):
+                return "differing", item
+            item.stored, item.dated = entry.size if item.receipt else None, date_of(entry) or item.dated
+            return "undescribed" if self._describes and not (yield from self._lookup.entry(metadata)) else "same", item
+        except (ItemError, OSError) as error:
+            self._run.log("warn", f"It could not be checked. {cause(error)}", item.key)
+            return "unchecked", item
+
+    def _is_same(self, item: Item, place: bytes, entry: Entry) -> Steps[bool]:
+        size = item.stored if item.receipt else item.size
+        if size is not None and entry.size is not None:
+            if size != entry.size:
+                return False
+            is_old = item.dated is None and (entry.modified or 0) < (item.delivered or 0) + CLOCK_SECONDS
+            if self._since or is_old or is_as_recorded(entry, item):
+                return True
+        content = yield from read(self._storage, place, item.size or 0, bool(item.receipt))
+        return content is not None and item.sha256 in (content.sha256, content.inner_sha256)
