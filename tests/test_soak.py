@@ -38,6 +38,7 @@ def troubled_run(subject, chance, seconds):
     for network in subject.networks:
         network.trouble = chance.choice([0, 0.01, 0.05])
     jump, room = chance.choice([0, 0, 0, 0, -2 * DAY, 400 * DAY]), chance.choice([0, 0, 0, 0, 50_000, 200_000])
+    subject.has_jumped |= bool(jump)
     with launch(subject.sandbox.home, subject.troubled or subject.words, jump, room) as process:
         time.sleep(chance.uniform(0, seconds / 2))
         if chance.random() < 0.5:

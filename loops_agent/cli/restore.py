@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from loops_agent.cli.main import Command
+from loops_agent.cli.main import Command, allow_any_order
 from loops_agent.cli.report import Problems, on_interrupt, print_result, progress_bar
 from loops_agent.cli.run import check_job
 from loops_agent.config import store
@@ -25,6 +25,7 @@ class Restore(Command):
     """Copy a job's documents from its target to a folder."""
 
     def arguments(self, parser: argparse.ArgumentParser) -> None:
+        allow_any_order(parser)
         parser.add_argument("job", metavar="JOB")
         parser.add_argument("paths", metavar="PATH", nargs="*", help="only these files and folders")
         parser.add_argument("--to", metavar="DIR", required=True, help="nothing in it is overwritten")

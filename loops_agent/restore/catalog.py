@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,11 +13,13 @@ from msgspec import Struct
 from loops_agent.errors import ItemError
 from loops_agent.storage.base import Entry, Steps, Storage, Unsupported
 from loops_agent.transporter.loops import versions
-from loops_agent.transporter.loops.layout import Layout
+from loops_agent.transporter.loops.layout import Layout, fit
 from loops_agent.transporter.loops.metadata import Metadata, read_metadata
 from loops_agent.transporter.loops.versions import Version
 
 FORMS = (b".xml", b".zip")
+_STEM = 196
+_CUT = re.compile(rb".{%d,}~[0-9a-f]{32}(\.[^.]*)?" % _STEM, re.DOTALL)  # see `fit`
 
 
 class Stored(Struct, gc=False):
@@ -26,7 +29,8 @@ class Stored(Struct, gc=False):
     name: bytes
     current: Entry | None
     versions: list[Version]  # the oldest first
-    forms: list[bytes]  # of the current metadata
+    described: list[bytes]  # the names that its current metadata has, or may have
+    alias: bytes = b""  # that of its metadata, if both were cut to length
 
 
 class Copy(NamedTuple):
@@ -68,29 +72,46 @@ class Catalog:
             if name not in entries and is_plain_name(name):
                 entry = yield from self._storage.stat(b"%s%s/%s" % (self._data, folder, name))
                 entries[name] = entry or Entry(name, is_folder=True)  # as some servers describe no folder
-                described |= {name + form for form in FORMS if entry and not entry.is_folder}
+                described |= {fit(name + form) for form in FORMS if entry and not entry.is_folder}
         files = {name: entry for name, entry in entries.items() if not entry.is_folder and not _is_temporary(name)}
-        lost = {name[:-4] for name in described if self._describes and name.endswith(self._forms[0])}
-        found = [
-            Stored(folder, name, files.get(name), old.get(name, []), [f for f in self._forms if name + f in described])
-            for name in {**files, **old, **dict.fromkeys(lost)}
-        ]
+        aliases = yield from self._aliases(folder, [*files, *old], described)
+        lost = {name[:-4] for name in described if name.endswith(self._forms[0]) and not _CUT.fullmatch(name)}
+        found = []
+        for name in {**files, **old, **dict.fromkeys(lost if self._describes else ())}:
+            alias = aliases.get(name, b"")
+            own = [each for each in self._names(name, alias) if each in described]
+            found.append(Stored(folder, name, files.get(name), old.get(name, []), own, alias))
         folders = {name for name, entry in entries.items() if entry.is_folder}
         return found, sorted(folders.union(old_folders)), set(old_folders)
 
-    def one(self, path: bytes) -> Steps[Stored]:
+    def _names(self, name: bytes, alias: bytes) -> list[bytes]:
+        return [alias] if alias else [fit(name + form) for form in self._forms]
+
+    def _aliases(self, folder: bytes, names: list[bytes], described: set[bytes]) -> Steps[dict[bytes, bytes]]:
+        """A name that was cut does not tell the name of its metadata, so the metadata is asked."""
+        found: dict[bytes, bytes] = {}
+        if any(len(name) > _STEM and _CUT.fullmatch(name) for name in names):
+            old = (yield from versions.listing(self._storage, self._metadata + folder))[0]
+            for name in filter(_CUT.fullmatch, {*described, *old}):
+                place = b"%s%s/%s" % (self._metadata, folder, name) if name in described else old[name][-1].place
+                if metadata := (yield from read_metadata(self._storage, place)):
+                    found[fit((metadata.fields.get("filename") or "").encode())] = name
+        return found
+
+    def one(self, path: bytes, alias: bytes = b"") -> Steps[Stored]:
         """Describe the document at *path*, which starts with the service."""
         folder, _, name = path.rpartition(b"/")
         entry, old = (yield from self._storage.stat(self._data + path)), {}
         with suppress(Unsupported):
             old = (yield from versions.listing(self._storage, self._data + folder))[0]
-        return Stored(folder, name, entry if entry and not entry.is_folder else None, old.get(name, []), [*self._forms])
+        current = entry if entry and not entry.is_folder else None
+        return Stored(folder, name, current, old.get(name, []), self._names(name, alias), alias)
 
     def copy(self, stored: Stored, version: Version | None) -> Steps[Copy]:
         """Return *version*, or the current content."""
         path, metadata = b"%s/%s" % (stored.folder, stored.name), None
-        for form in self._forms if version else stored.forms:
-            place = self._metadata + path + form
+        for name in self._names(stored.name, stored.alias) if version else stored.described:
+            place = b"%s%s/%s" % (self._metadata, stored.folder, name)
             if metadata := (
                 yield from read_metadata(self._storage, versions.place_of(place, version.label) if version else place)
             ):

@@ -15,6 +15,7 @@ from loops_agent.items import PRIVATE
 from loops_agent.restore.catalog import Copy, Stored, is_plain_name
 from loops_agent.restore.download import Download
 from loops_agent.storage.base import Steps, Storage
+from loops_agent.transporter.loops.layout import MAX_NAME
 
 _SUFFIXED = re.compile(rb"(.+)~(?:[0-9a-f]{8}|[0-9a-f]{32})(\.[^.]*)?", re.DOTALL)
 _DIFFERS = "A different file is already there, and stays as it is."
@@ -25,7 +26,7 @@ def original_name(stored: Stored, copy: Copy) -> bytes:
     if copy.metadata and b"~" in stored.name and (match := _SUFFIXED.fullmatch(stored.name)):
         name = (copy.metadata.fields.get("filename") or "").encode()
         if name.startswith(match[1]) and is_plain_name(name) and stored.folder.startswith(b"filesystem"):
-            return name
+            return stored.name if sys.platform == "linux" and len(name) > MAX_NAME else name
     return stored.name
 
 

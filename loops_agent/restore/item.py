@@ -34,7 +34,8 @@ def _opened(run: Run, name: str, path: str) -> Iterator[tuple[Storage, Catalog, 
     with closing(job.source.crawler(run)) as crawler, closing(open_storage(target, run, writes=False)) as storage:
         layout = Layout(target, run.machine, crawler.service)
         catalog, place = Catalog(storage, layout, target.metadata), layout.data(path).removeprefix(layout.data_root)
-        yield storage, catalog, storage.complete(catalog.one(place), run.check_cancelled)
+        alias = layout.metadata(path).rpartition(b"/")[2] if b"~" in place else b""
+        yield storage, catalog, storage.complete(catalog.one(place, alias), run.check_cancelled)
 
 
 def versions(run: Run, job: str, path: str) -> list[ItemVersion]:

@@ -67,7 +67,7 @@ class Delivery:
     def offer(self, items: Sequence[Item]) -> None:
         """Start on freshly listed items."""
         self._run.expected += len(items)
-        self._deliver(items)
+        (self.skip_unchanged if self.outage else self._deliver)(items)
 
     def skip_unchanged(self, items: Sequence[Item]) -> None:
         """For a crawl that only queues: an item that was merely touched is not pending."""
@@ -177,7 +177,7 @@ class Delivery:
             self._start(parcels)
             return
         for group, released in self._arbiter.rounds(parcels):
-            self._ledger.remove([parcel.item for parcel in released])
+            self._ledger.remove([parcel.item for parcel in released], tombstones=True)
             self._run.handled += len(released)
             self._start(group)
 
@@ -237,7 +237,7 @@ class Delivery:
                         changes["updated" if item.delivered else "created", item.folder].append(item.name)
             ledger.confirm(sent)
             ledger.mark_unchanged(verified)
-            ledger.remove(deleted)
+            ledger.remove(deleted, tombstones=self._transporter.stores_by_path)
         run.handled += len(ended)
         run.result.unchanged += len(verified)
         run.result.bytes += sum(parcel.document.size for parcel in sent if parcel.action == "send")

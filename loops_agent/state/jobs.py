@@ -52,10 +52,13 @@ def forget_job(db: sqlite3.Connection, name: str) -> None:
     job = "(SELECT id FROM jobs WHERE name = :name)"
     with transaction(db):
         for rows in (
-            f"items WHERE folder IN (SELECT id FROM folders WHERE job = {job})",
+            *(
+                f"{table} WHERE folder IN (SELECT id FROM folders WHERE job = {job})"
+                for table in ("items", "tombstones")
+            ),
             f"events WHERE run IN (SELECT id FROM runs WHERE job = {job})",
             f"changes WHERE run IN (SELECT id FROM runs WHERE job = {job})",
-            *(f"{table} WHERE job = {job}" for table in ("folders", "memos", "runs", "held", "former_paths")),
+            *(f"{table} WHERE job = {job}" for table in ("folders", "memos", "runs", "held")),
             "jobs WHERE name = :name",
         ):
             db.execute(f"DELETE FROM {rows}", {"name": name})

@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from loops_agent.items import UNDECIDED, Item, Parcel
+from loops_agent.items import REPLACE, UNDECIDED, Item, Parcel
 from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import connect, decode, encode, transaction
 from loops_agent.state.guard import RELEASED
@@ -72,6 +72,7 @@ class Ledger:
                 self._cancel_deletions()
             if before[0] != destination:
                 self.db.execute("DELETE FROM held WHERE job = :job", values)
+                self.db.execute(f"DELETE FROM tombstones WHERE {OF_JOB}", values)
                 self.db.execute(
                     f"""UPDATE items SET state = {PENDING}, run = NULL, sha256 = NULL, delivered = NULL, receipt = NULL,
                     stored = NULL, dated = NULL, conflict = NULL, error = NULL WHERE {OF_JOB}""",
@@ -134,10 +135,10 @@ class Ledger:
         return count_open(self.db, self.job, *states)
 
     def undelivered(self) -> list[Item]:
-        """Up to a page of the pending items of which the target has no version."""
+        """Up to a page of the pending items of which the target has no sound version."""
         query = f"""{ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
-            WHERE i.state != 0 AND i.state = {PENDING} AND (i.delivered IS NULL OR i.size IS NULL)
-            AND f.job = ? LIMIT {PAGE}"""
+            WHERE i.state != 0 AND i.state = {PENDING} AND f.job = ?
+            AND (i.delivered IS NULL OR i.size IS NULL OR i.conflict = {REPLACE}) LIMIT {PAGE}"""
         return [item_of(row) for row in self.db.execute(query, (self.job,))]
 
     def queue(self, state: int, run: int) -> Iterator[list[Item]]:
@@ -234,12 +235,14 @@ class Ledger:
         self.update(f"state = {DONE}, fingerprint = NULL, error = NULL", [item.row for item in items])
         self.invalidate_digests(items)
 
-    def remove(self, items: Sequence[Item]) -> None:
+    def remove(self, items: Sequence[Item], tombstones: bool = False) -> None:
         """The target has confirmed that *items* are deleted."""
         with transaction(self.db):
+            if tombstones:
+                columns = ITEM_COLUMNS.replace("i.sha256", "?")  # which was invalidated before the deletion
+                query = f"REPLACE INTO tombstones SELECT folder, name, ?, likeness, {columns} FROM items i WHERE {_ROW}"
+                self.db.executemany(query, [(time.time(), item.sha256, *item.row) for item in items])
             self.db.executemany(f"DELETE FROM items WHERE {_ROW}", [item.row for item in items])
-            paths = [(self.job, encode(item.key), encode(item.path)) for item in items if item.path]
-            self.db.executemany("INSERT OR REPLACE INTO former_paths VALUES (?, ?, ?)", paths)  # to find its versions
             self.end_hold([item.row for item in items])
             self.invalidate_digests(items)
 

@@ -69,7 +69,23 @@ LEDGER = Schema(
         ALTER TABLE items ADD COLUMN dated INTEGER; -- its modification date at the target
         ALTER TABLE items ADD COLUMN conflict INTEGER;
         ALTER TABLE jobs ADD COLUMN service TEXT;
-        CREATE TABLE former_paths (job INTEGER, key BLOB, path BLOB NOT NULL, PRIMARY KEY (job, key)) WITHOUT ROWID;
+        CREATE TABLE tombstones ( -- deleted items, to find their versions and to know them after a rollback
+            folder INTEGER NOT NULL,
+            name BLOB NOT NULL,
+            deleted REAL NOT NULL,
+            likeness INTEGER NOT NULL,
+            locator TEXT,
+            sha256 BLOB,
+            size INTEGER,
+            described INTEGER,
+            delivered REAL,
+            path BLOB,
+            receipt TEXT,
+            stored INTEGER,
+            dated INTEGER,
+            conflict INTEGER,
+            PRIMARY KEY (folder, name)
+        ) WITHOUT ROWID;
         CREATE TABLE sites (destination TEXT PRIMARY KEY, state BLOB NOT NULL)
         """,
         index_by_path,

@@ -189,10 +189,10 @@ def path_at_target(db: sqlite3.Connection, job: str, folder: str, name: str) -> 
     """Return the item's `Document.path`, also after its deletion."""
     if item := ledger_item(db, job, folder, name):
         return item.path or item.key
-    key = f"{folder}/{name}" if folder else name
-    query = "SELECT path FROM jobs j JOIN former_paths ON job = j.id WHERE j.name = ? AND key = ?"
-    row = db.execute(query, (job, encode(key))).fetchone()
-    return decode(row[0]) if row else key
+    query = """SELECT t.path FROM jobs j JOIN folders f ON f.job = j.id JOIN tombstones t ON t.folder = f.id
+        WHERE j.name = ? AND f.path = ? AND t.name = ? AND t.path NOT NULL"""
+    row = db.execute(query, (job, encode(folder), encode(name))).fetchone()
+    return decode(row[0]) if row else Item(folder, name).key
 
 
 def ledger_item(db: sqlite3.Connection, job: str, folder: str, name: str) -> Item | None:

@@ -1,18 +1,20 @@
 """What this home knows of each destination as a whole, and of each job's last audit there."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
 
 from loops_agent.items import Item
-from loops_agent.state.database import decode
+from loops_agent.state.database import decode, transaction
 from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_of
 from loops_agent.state.schema import DONE, PENDING
 
 _AUDIT = "audit"  # the key of a memo
 _PAGE = 4096
+TOMBSTONE_SECONDS = 400 * 86400
 
 
 class Site(msgspec.Struct):
@@ -67,8 +69,26 @@ class Delivered:
         self._ledger = ledger
 
     def pages(self, since: float = 0) -> Iterator[list[Item]]:
-        query = f"""SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM items i CROSS JOIN folders f ON f.id = i.folder
-            WHERE (i.folder, i.name) > (?, ?) AND f.job = ? AND i.state = {DONE} AND i.sha256 NOT NULL
+        return self._pages("items", f"i.state = {DONE} AND i.sha256 NOT NULL", since)
+
+    def deleted(self) -> Iterator[list[Item]]:
+        """Yield pages of the items that the job has deleted, and does not have again."""
+        return self._pages(
+            "tombstones", "NOT EXISTS (SELECT 1 FROM items WHERE (folder, name) = (i.folder, i.name))", 0
+        )
+
+    def revive(self, items: Sequence[Item]) -> None:
+        """These deleted items are back at the target. The next crawl finds them vanished, like any other."""
+        columns = ITEM_COLUMNS.replace("i.", "")
+        query = f"""INSERT INTO items (state, found, folder, name, likeness, {columns})
+            SELECT {DONE}, 0, folder, name, likeness, {columns} FROM tombstones WHERE folder = ? AND name = ?"""
+        with transaction(self._ledger.db):
+            self._ledger.db.executemany(query, [item.row for item in items])
+            self._ledger.invalidate_digests(items)
+
+    def _pages(self, table: str, condition: str, since: float) -> Iterator[list[Item]]:
+        query = f"""SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM {table} i
+            CROSS JOIN folders f ON f.id = i.folder WHERE (i.folder, i.name) > (?, ?) AND f.job = ? AND {condition}
             AND i.delivered >= ? AND i.folder <= ? ORDER BY i.folder, i.name LIMIT {_PAGE}"""
         db, job = self._ledger.db, self._ledger.job
         first, last = db.execute("SELECT min(id), max(id) FROM folders WHERE job = ?", (job,)).fetchone()
@@ -104,4 +124,6 @@ class Delivered:
         self._ledger.update(assignments, [(conflict, error, *item.row) for item in items])
 
     def audited(self, audited: Audited) -> None:
+        values = {"job": self._ledger.job, "old": time.time() - TOMBSTONE_SECONDS}
+        self._ledger.db.execute(f"DELETE FROM tombstones WHERE deleted < :old AND {OF_JOB}", values)
         self._ledger.remember({_AUDIT: msgspec.json.encode(audited).decode()})

@@ -118,6 +118,10 @@ class Storage(ABC):
     def delete(self, path: bytes) -> Steps[None]:
         """Remove a file. Succeeds if there is none."""
 
+    def remove_leftovers(self, path: bytes) -> Steps[None]:
+        """Remove what an upload to *path* has left when it broke off. `delete` does that too."""
+        yield from ()
+
     def restrict(self, path: bytes, mode: int) -> Steps[None]:
         """Take away the permissions beyond *mode*, where the storage has any."""
         yield from ()

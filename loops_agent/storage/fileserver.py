@@ -202,6 +202,9 @@ class FileServerStorage(RemoteStorage):
         if reply.error and (yield from self.stat(path)):
             raise ItemError(f"It could not be deleted. {self.problem(reply)}")
 
+    def remove_leftovers(self, path: bytes) -> Steps[None]:
+        yield from self.command(self._leftovers(self.root + path))
+
     def restrict(self, path: bytes, mode: int) -> Steps[None]:
         if mode != PUBLIC:
             yield from self.command(self._trying(f"chmod {mode:o}", self.root + path))

@@ -183,3 +183,32 @@ def bench_shapes(folder):
             compare(title, ours=race.ours, rclone=race.rclone)
             compare("the same, unchanged", ours=partial(agent, sandbox.home, "run", "job"), rclone=race.copy)
         shutil.rmtree(folder / "shape")
+
+
+def bench_audit_and_restore(folder):
+    """rclone checks and fetches the documents alone, and syncs nothing to the disk."""
+    sandbox, back = Sandbox(folder), folder / "back"
+    make_files(sandbox.files, number := scaled(30_000))
+    with dav.nginx(folder / "nginx") as server:
+        race, place = Race(sandbox, server), f":webdav:resource_data/pc/filesystem{sandbox.files}"
+        flags = ["--webdav-url", server.settings["url"], *TUNED]
+
+        def restoring(command):
+            shutil.rmtree(back, ignore_errors=True)
+            os.sync()
+            cost = command()
+            assert digests(back / "files") == race.expected
+            return cost
+
+        for metadata in ("none", "xml"):
+            race.ours(metadata)
+            compare(
+                f"audit of {number:,} files, metadata {metadata}",
+                ours=partial(agent, sandbox.home, "run", "job", "--audit"),
+                rclone=partial(timed, program("rclone"), "check", "--size-only", sandbox.files, place, *flags),
+            )
+            compare(
+                f"restore of {number:,} files, metadata {metadata}",
+                ours=partial(restoring, partial(agent, sandbox.home, "restore", "job", "--to", back)),
+                rclone=partial(restoring, partial(timed, program("rclone"), "copy", place, back / "files", *flags)),
+            )

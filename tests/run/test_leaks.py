@@ -57,6 +57,7 @@ def test_mail_is_for_its_owner_alone(sandbox, server):
 
 def test_two_homes_deliver_to_one_place_at_once(sandbox, server, tmp_path):
     other = Sandbox(tmp_path / "other")
+    other.configure(machine="laptop")
     other.set("targets", "there", server.settings)
     other.folder_job(target="there")
     homes, results = (sandbox, other), []
@@ -68,7 +69,8 @@ def test_two_homes_deliver_to_one_place_at_once(sandbox, server, tmp_path):
         for thread in threads:
             step(thread)
     assert [counts(result) for result in results] == [{"status": "ok", "created": 300}] * 2
-    assert all(server.holds(home.files) == tree(home.files) for home in homes)
+    assert server.holds(sandbox.files) == tree(sandbox.files)
+    assert tree(server.root / f"resource_data/laptop/filesystem{other.files}") == tree(other.files)
 
 
 def test_only_what_the_agent_writes_is_left_out(sandbox, tmp_path):
@@ -104,7 +106,7 @@ def test_several_patterns_in_one_are_refused(sandbox, site, agent, pattern):
     sandbox.folder_job(target="there", source=source)
     assert "several patterns" in sandbox.run().message
     sandbox.folder_job(target="there", source={"exclude": ["drafts\\, Projects"]})
-    assert (sandbox.run().status, site.files) == ("ok", {})
+    assert (sandbox.run().status, site.documents) == ("ok", {})
 
 
 def test_a_mail_folder_that_starts_with_an_exclamation_mark(sandbox, agent):
@@ -115,6 +117,6 @@ def test_a_mail_folder_that_starts_with_an_exclamation_mark(sandbox, agent):
     assert offered == ["Privat", "Rest", "\\!Wichtig"]
     for folders, why in ((["!Wichtig"], "write \\!Wichtig"), (["!Privat, Rest"], "several folders")):
         sandbox.set("jobs", "job", {"source": source | {"folders": folders}})
-        assert why in sandbox.run().message and not tree(sandbox.home.site)
+        assert why in sandbox.run().message and not tree(sandbox.home.site / "resource_data")
     sandbox.set("jobs", "job", {"source": source | {"folders": offered[2:]}})
     assert counts(sandbox.run()) == {"status": "ok", "created": 1}

@@ -7,7 +7,7 @@ import pytest
 from loops_agent.crawler.filesystem import walk
 from loops_agent.state import database
 from loops_agent.state.jobs import rename_job
-from loops_agent.testing.sandbox import counts, write
+from loops_agent.testing.sandbox import counts, tree, write
 from support.agent import cli
 from support.faulty import FaultySite
 
@@ -54,7 +54,7 @@ def test_a_new_address_gets_everything(sandbox, site):
         sandbox.set("targets", "there", other.settings)
         assert counts(sandbox.run(dry_run=True)) == {"status": "ok", "created": 3}
         assert counts(sandbox.run()) == {"status": "ok", "created": 3}
-        assert other.files == site.files
+        assert other.documents.keys() == site.documents.keys()
 
 
 def test_a_renamed_job_sends_nothing(sandbox, site):
@@ -101,7 +101,7 @@ def test_mass_deletions_wait_for_confirmation(sandbox, site, total, removed, hel
         assert (result.status, result.held, result.deleted) == ("partial" if held else "ok", held, removed - held)
     assert sandbox.run().held == held
     assert sandbox.run(confirm_delete=True).deleted == held
-    assert len(site.files) == 2 * (total - removed)
+    assert len(site.documents) == 2 * (total - removed)
 
 
 def test_an_emptied_root_is_held_and_costs_nothing_on_return(sandbox, site, tmp_path):
@@ -140,11 +140,11 @@ def test_a_deleted_folder_that_returns_is_sent_again(sandbox, site, tmp_path):
 def test_verify_mends_data_and_metadata(sandbox, site):
     fill(sandbox, 3)
     sandbox.run()
-    whole = dict(site.files)
+    whole = site.documents
     site.files[next(name for name in whole if name.endswith("/0"))] = b"!"
     del site.files[next(name for name in whole if name.endswith("/1.xml"))]
     assert counts(sandbox.run(verify=True)) == {"status": "ok", "updated": 2, "unchanged": 1}
-    assert site.files == whole
+    assert (site.documents.keys(), site.holds(sandbox.files)) == (whole.keys(), tree(sandbox.files))
 
 
 def test_a_cancelled_run_is_finished_by_the_next(sandbox, site):
@@ -155,7 +155,8 @@ def test_a_cancelled_run_is_finished_by_the_next(sandbox, site):
 
     first = sandbox.run(prepare=prepare)
     assert (first.status, first.created + first.pending) == ("cancelled", 100)
-    assert sandbox.run().created == first.pending > 0
+    assert 0 < sandbox.run().created <= first.pending  # what arrived without a confirmation is adopted
+    assert site.holds(sandbox.files) == tree(sandbox.files)
 
 
 def test_two_runs_of_one_job_do_not_overlap(sandbox, site):

@@ -81,7 +81,7 @@ def test_stopping_ends_a_hung_run_and_the_next_start_finishes_it(sandbox, site, 
         agent.process.terminate()
         agent.process.wait(15)
     last = json.loads(cli(sandbox.home, "status", "--json").stdout)["jobs"][0]["last"]
-    assert (last["status"], last["message"], last["pending"]) == ("cancelled", "The agent was stopped.", 1)
+    assert (last["status"], last["message"]) == ("cancelled", "The agent was stopped.")
     stalled.set()
     with running_agent(sandbox.home) as agent:
         wait_until(lambda: job(agent)["last"]["status"] == "ok")

@@ -81,7 +81,8 @@ def test_a_file_comes_back_as_it_was_put(storage, do, server, size):
 
 
 def test_awkward_names_are_listed_copied_moved_and_deleted(storage, do, server):
-    names = [name.encode() for name in NAMES]
+    # WsgiDAV cuts a Destination at ? and #, which is why the names of versions have neither.
+    names = [name.encode() for name in NAMES if server.kind is not wsgidav or not set(name) & set("?#")]
     shown = [name for name in names if server.kind is not nginx or not name.startswith(b".")]
     for name in names:
         do(storage.put(b"in/%s/%s" % (name, name), Document("", name)))
@@ -94,7 +95,7 @@ def test_awkward_names_are_listed_copied_moved_and_deleted(storage, do, server):
     assert {b"in", b"moved"} <= {entry.name for entry in do(storage.list(b""))}
     for name in names:
         do(storage.delete(b"in/%s/%s" % (name, name)))
-    assert held(server) == {f"moved/deep/{name}": name.encode() for name in NAMES}
+    assert held(server) == {f"moved/deep/{name.decode()}": name for name in names}
 
 
 def test_replacing_keeps_the_earlier_file_if_asked(storage, do, server):

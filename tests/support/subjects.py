@@ -4,7 +4,9 @@ import csv
 import hashlib
 import io
 import os
+import time
 from contextlib import closing
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from loops_agent.loader.packages import packages_in
@@ -12,7 +14,7 @@ from loops_agent.loader.sets import PackageSet, Switch
 from loops_agent.testing.sandbox import tree, write
 from support import dav, dovecot, fileservers, postgresql, resources_api, tables, wheels
 from support.agent import cli
-from support.chaos import bad_network
+from support.chaos import bad_network, launch
 from support.mail import delivered, mail, mbox, unix
 from support.registries import Registries
 from support.resourcesync import Collection
@@ -25,7 +27,7 @@ class Subject:
 
     def __init__(self, sandbox, folder, stack, random):
         self.sandbox, self.folder, self.random, self.enter = sandbox, folder, random, stack.enter_context
-        self.networks, self.changes = [], 0
+        self.networks, self.changes, self.checks, self.has_jumped = [], 0, [], False
         self.set_up()
 
     def relayed(self, port):
@@ -71,6 +73,21 @@ class Folder(Subject):
         assert set(metadata) == {f"{name}.xml" for name in files}
         for name, content in files.items():
             assert hashlib.sha256(content).hexdigest().encode() in metadata[f"{name}.xml"]
+        self.check_restore(files)
+
+    def check_restore(self, files):
+        """The state of the last check comes back, also by a restore that is killed. Clock jumps expire versions."""
+        self.checks.append((datetime.now(UTC).isoformat(), files))
+        for at, state in self.checks[-2:]:
+            to = self.sandbox.files.parent / f"restored-{len(self.checks)}-{at}"
+            words = ("restore", "job", "--to", str(to), *(("--at", at) if state is not files else ()))
+            with launch(self.sandbox.home, words) as process:
+                time.sleep(self.random.uniform(0, 0.4))
+                process.kill()
+            outcome = cli(self.sandbox.home, *words)
+            if state is files or not self.has_jumped:
+                assert (outcome.returncode, tree(to / "files")) == (0, state), outcome.stderr
+        self.has_jumped = False
 
 
 class WebDav(Folder):

@@ -41,7 +41,7 @@ def test_a_full_disk_keeps_the_old_version_and_clears_by_itself(sandbox, monkeyp
         assert counts(sandbox.run()) == {"status": "failed", "pending": 1}
     assert list(tree(sandbox.home.site / "resource_data").values()) == [b"old"]
     assert counts(sandbox.run()) == {"status": "ok", "updated": 1}
-    assert sorted(os.listdir(sandbox.home.site)) == ["resource_data", "resource_meta"]
+    assert sorted(os.listdir(sandbox.home.site)) == ["_loops_agent", "resource_data", "resource_meta"]
 
 
 def test_metadata_that_clashes_with_a_folder_is_listed(sandbox):

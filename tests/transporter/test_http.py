@@ -42,6 +42,7 @@ def test_metadata_follows_the_data_and_describes_it(sandbox, site):
         "content-type": "application/pdf",
         "machine": "pc",
         "service": "filesystem",
+        "delivered": root.findtext("field[@name='delivered']"),
     }
     assert root.xpath("set[@name='predefined']/field[@name='project']/text()") == ["a <b> & c"]
 
@@ -134,6 +135,7 @@ def test_a_redirect_is_no_confirmation(sandbox, site, status):
 @pytest.mark.parametrize("size", [1, 2_000_000])
 def test_a_307_on_the_same_origin_gets_the_whole_body_again(sandbox, site, size):
     write(sandbox.files / "a", b"x" * size)
+    sandbox.set("targets", "there", site.settings | {"drop_box": True})
     site.fault = scripted("/a", 307, Location="/moved")
     assert counts(sandbox.run()) == {"status": "ok", "created": 1}
     assert site.files["/moved"] == b"x" * size
@@ -243,13 +245,15 @@ def windows_like(path):
 @pytest.mark.parametrize(
     "names", [("Smith, A./x", "Smith, A/x"), ("dir /x", "dir/x"), ("\u00e9.txt", "e\u0301.txt"), ("Plan", "plan")]
 )
-def test_names_that_the_server_merges_are_a_listed_conflict(sandbox, site, names):
+def test_names_that_the_server_merges_get_a_suffix(sandbox, site, names):
     site.rename = windows_like
     for name in names:
         write(sandbox.files / name, name.encode())
-    result = sandbox.run()
-    assert counts(result) == {"status": "partial", "created": 1, "failed": 1, "pending": 1}
-    assert "for the same" in sandbox.log(result)[0]
+    assert counts(sandbox.run()) == {"status": "ok", "created": 2}
+    assert counts(sandbox.run(audit=True)) == {"status": "ok", "unchanged": 2}
+    assert {data for name, data in site.files.items() if name.startswith("/resource_data")} == {
+        n.encode() for n in names
+    }
 
 
 @pytest.mark.parametrize("delete", [False, True])

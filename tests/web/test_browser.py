@@ -124,7 +124,7 @@ def test_rows_are_added_and_removed(sandbox, page, agent):
 def gate(site):
     """The site takes nothing more once it has four files, until this is set."""
     gate = threading.Event()
-    site.fault = lambda handler: len(site.files) >= 4 and not gate.wait(120)
+    site.fault = lambda handler: len(site.documents) >= 4 and not gate.wait(120)
     yield gate
     gate.set()
 

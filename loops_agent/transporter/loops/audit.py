@@ -49,6 +49,13 @@ class Audit:
                 for item in failed:
                     self._run.fail(item.key, message)
 
+    def find_deleted(self) -> None:
+        """Enter the documents again that the job has deleted and a rollback has brought back."""
+        for items in self._delivered.deleted():
+            found = self._compare(items)
+            gone = {item.row for finding in ("missing", "unchecked") for item in found[finding]}
+            self._delivered.revive([item for item in items if item.row not in gone])
+
     def _compare(self, items: list[Item]) -> dict[Finding, list[Item]]:
         """Return the findings, without the items that need no note."""
         paths, listed = [item.path or item.key for item in items], self._lookup.listed

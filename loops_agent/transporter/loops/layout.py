@@ -8,7 +8,7 @@ from loops_agent.transporter.loops.settings import AGENT_FOLDER, LoopsTarget
 MAX_NAME = 255  # bytes, on nearly every file system
 
 
-def _fit(name: bytes) -> bytes:
+def fit(name: bytes) -> bytes:
     """A name that is too long is cut, and gets a hash that keeps it distinct."""
     if len(name) <= MAX_NAME:
         return name
@@ -25,7 +25,7 @@ def _below(prefix: bytes, path: str) -> bytes:
     fenced = b"/%s/" % raw
     if b"//" in fenced or b"/../" in fenced or b"/./" in fenced or b"\0" in raw:
         raise ItemError("The path has a part that is empty or only dots.")
-    return prefix + (raw if len(raw) <= MAX_NAME else b"/".join(map(_fit, raw.split(b"/"))))
+    return prefix + (raw if len(raw) <= MAX_NAME else b"/".join(map(fit, raw.split(b"/"))))
 
 
 def agent_file(path: str) -> bytes:

@@ -106,7 +106,7 @@ def read_metadata(storage: Storage, place: bytes) -> Steps[Metadata | None]:
     """Return `None` if there is none, or something else is in its place."""
     if not (yield from storage.get(place, buffer := Buffer(MAX_BYTES))):
         return None
-    xml = unzipped(buffer.data) if place.endswith(b".zip") else buffer.data
+    xml = unzipped(buffer.data) if buffer.data.startswith(b"PK") else buffer.data
     try:
         fields = {each.get("name"): each.text for each in etree.fromstring(xml, _PARSER).iterchildren("field")}
         return Metadata(xml, fields, bytes.fromhex(fields["sha256"] or ""), int(fields["size"] or ""))

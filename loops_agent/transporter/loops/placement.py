@@ -181,3 +181,5 @@ class Placement:
             yield from self._storage.delete(self._layout.metadata(parcel.path))
         if not self.keeps_versions and (there or not is_known or not self.looks):
             yield from self._storage.delete(place)
+        else:
+            yield from self._storage.remove_leftovers(place)

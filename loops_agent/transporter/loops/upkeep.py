@@ -65,6 +65,8 @@ class Upkeep:
         # After a rollback the differences are our own earlier documents. After an upgrade nobody knows.
         is_explained = is_news and last.at and self.keeps_versions
         (audit := self._new_audit()).perform(REPLACE if is_explained else UNDECIDED)
+        if is_explained and run.requirements.deletes:
+            audit.find_deleted()
         found = [f"{number:,} {finding}" for finding, number in audit.counts.items() if number and finding != "same"]
         if found or is_wanted:
             run.log("warn" if found else "info", f"Audit of the target: {', '.join(found) or 'all is there'}.")
