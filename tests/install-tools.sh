@@ -2,7 +2,7 @@
 # Installs the real servers that the tests start; with the argument "bench", the peers of the benchmarks too.
 set -eu
 cd "$(dirname "$0")/.."
-PATH="$PWD/.tools/bin:$PATH:/usr/sbin"
+PATH="$PWD/.tools/conda/bin:$PATH:/usr/sbin"
 
 missing() { # of "program:package" pairs, the packages whose program is not there
     for pair in "$@"; do
@@ -29,7 +29,7 @@ if [ -n "$debian" ]; then
 fi
 if [ -n "$conda" ]; then
     command -v micromamba >/dev/null || { echo "Install micromamba, or these programs: $conda" >&2; exit 1; }
-    micromamba "$([ -d .tools/conda-meta ] && echo install || echo create)" -y -q -p "$PWD/.tools" -c conda-forge $conda
+    micromamba "$([ -d .tools/conda/conda-meta ] && echo install || echo create)" -y -q -p "$PWD/.tools/conda" -c conda-forge $conda
 fi
 
 # A real loops server, which is GPL and so not part of this project. Its tests skip without it, but not in CI.

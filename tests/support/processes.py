@@ -14,7 +14,7 @@ BIN = Path(sys.executable).parent
 
 
 def program(name):
-    path = os.pathsep.join([str(BIN), str(ROOT / ".tools/bin"), os.environ["PATH"], "/usr/sbin"])
+    path = os.pathsep.join([str(BIN), str(ROOT / ".tools/conda/bin"), os.environ["PATH"], "/usr/sbin"])
     found = shutil.which(name, path=path)
     assert found, f"{name} is not installed; `make tools` installs it"
     return found

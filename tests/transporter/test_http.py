@@ -158,8 +158,8 @@ def test_a_login_portal_confirms_nothing(sandbox, site, headers):
         write(sandbox.files / str(number), b"x")
     site.fault = lambda r: r.answer(200, LOGIN_PAGE, **headers)
     assert counts(sandbox.run()) == {"status": "failed", "pending": 40}
-    site.fault = lambda r: False
-    assert counts(sandbox.run()) == {"status": "ok", "created": 40}
+    site.fault = lambda r: False  # so the site may yet store a request that was given up, which is then adopted
+    assert (sandbox.run().status, site.holds(sandbox.files)) == ("ok", tree(sandbox.files))
 
 
 def test_a_page_confirms_if_reading_back_gives_the_bytes(sandbox, site):
