@@ -44,8 +44,9 @@ class Download:
     def _write(self, data: bytes) -> None:
         self.size += len(data)
         self._hash.update(data)
-        self._file.write(data)
         self._progress(len(data))
+        while data:  # a file without a buffer may take only a part
+            data = data[self._file.write(data) :]
 
     def perform(self, storage: Storage) -> Steps[bytes]:
         """Return the SHA-256. Raises `ItemError` if it is not that of the metadata."""

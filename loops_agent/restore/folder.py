@@ -1,13 +1,14 @@
 """The folder that a restore writes to. Nothing in it is overwritten, and nothing outside it is written."""
 
 import hashlib
+import io
 import os
 import re
 import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from loops_agent import durable
 from loops_agent.errors import ItemError
@@ -18,6 +19,7 @@ from loops_agent.storage.base import Steps, Storage
 from loops_agent.transporter.loops.layout import MAX_NAME
 
 _SUFFIXED = re.compile(rb"(.+)~(?:[0-9a-f]{8}|[0-9a-f]{32})(\.[^.]*)?", re.DOTALL)
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _DIFFERS = "A different file is already there, and stays as it is."
 
 
@@ -46,36 +48,36 @@ class RestoreFolder:
         self._folder = lru_cache(maxsize=1024)(self._make)
         self._has_written = False
 
-    def _make(self, relative: bytes) -> bytes:
-        """Only the owner may enter a restored root, as a target does not keep the permissions of folders."""
+    def _make(self, relative: bytes) -> tuple[bytes, bool]:
+        """Return the folder, and whether it is new. Only the owner may enter a root: its permissions are not known."""
         if not relative:
             if not self._dry_run:
                 os.makedirs(self._root, exist_ok=True)
-            return self._root
+            return self._root, False
         parent, _, name = relative.rpartition(b"/")
         if not is_plain_name(name):
             raise ItemError("Its name would lead out of the folder.")
-        if os.path.islink(folder := os.path.join(self._folder(parent), name)):
+        if os.path.islink(folder := os.path.join(self._folder(parent)[0], name)):
             raise ItemError(f"{os.fsdecode(folder)} is a link, which a restore does not follow.")
-        if not self._dry_run and not os.path.isdir(folder):
+        if is_new := not self._dry_run and not os.path.isdir(folder):
             os.mkdir(folder, 0o777 if parent else 0o700)
-        return folder
+        return folder, is_new
 
     def store(self, relative: bytes, name: bytes, copy: Copy) -> Steps[int | None]:
         """Return the size of what was written, or `None` if it was there already."""
         if not is_plain_name(name):
             raise ItemError("Its name would lead out of the folder.")
-        folder, metadata = self._folder(relative), copy.metadata
-        if os.access(file := b"%s/%s" % (folder, name), os.F_OK, follow_symlinks=False):
+        (folder, is_new), metadata = self._folder(relative), copy.metadata
+        file = b"%s/%s" % (folder, name)
+        if not is_new and os.access(file, os.F_OK, follow_symlinks=False):
             yield from self._compare(file, copy)
             return None
         if self._dry_run:
             return metadata.size if metadata else copy.entry.size or 0
         # Always the same name, so that the next restore replaces what a crash has left.
         aside, self._has_written = b"%s/.%s.part" % (folder, hashlib.sha256(name).hexdigest()[:24].encode()), True
-        opener = partial(_create, mode=copy.entry.mode | PRIVATE)
         try:
-            with open(aside, "wb", opener=opener) as content:
+            with io.FileIO(_create(aside, copy.entry.mode | PRIVATE), "w") as content:
                 yield from (download := Download(copy, content, self._progress)).perform(self._storage)
             if modified := (metadata and metadata.time("modified")) or copy.entry.modified:
                 os.utime(aside, (modified, modified))
@@ -106,9 +108,9 @@ class RestoreFolder:
             durable.sync_disk(self._root)
 
 
-def _create(path: bytes, flags: int, mode: int) -> int:
+def _create(path: bytes, mode: int) -> int:
     try:
-        return os.open(path, flags | os.O_EXCL, mode)
+        return os.open(path, _NEW, mode)
     except FileExistsError:
         os.unlink(path)
-        return os.open(path, flags | os.O_EXCL, mode)
+        return os.open(path, _NEW, mode)

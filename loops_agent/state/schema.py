@@ -69,6 +69,7 @@ LEDGER = Schema(
         ALTER TABLE items ADD COLUMN dated INTEGER; -- its modification date at the target
         ALTER TABLE items ADD COLUMN conflict INTEGER;
         ALTER TABLE jobs ADD COLUMN service TEXT;
+        ALTER TABLE folders ADD COLUMN audited BLOB; -- a hash of its items and listings, when they last agreed
         CREATE TABLE tombstones ( -- deleted items, to find their versions and to know them after a rollback
             folder INTEGER NOT NULL,
             name BLOB NOT NULL,

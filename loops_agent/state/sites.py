@@ -3,17 +3,18 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from loops_agent.items import Item
 from loops_agent.state.database import decode, transaction
-from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_of
+from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_from
 from loops_agent.state.schema import DONE, PENDING
 
 _AUDIT = "audit"  # the key of a memo
-_PAGE = 4096
+_PAGE, _FOLDERS = 2048, 512
+_THERE = f"i.state = {DONE} AND i.sha256 NOT NULL"
 TOMBSTONE_SECONDS = 400 * 86400
 
 
@@ -35,6 +36,12 @@ class Audited(msgspec.Struct):
     destination: str = ""
     epoch: int = 0
     at: float | None = None
+
+
+class Folder(NamedTuple):
+    id: int
+    path: str
+    audited: bytes | None
 
 
 def load_site(db: sqlite3.Connection, destination: str) -> Site:
@@ -68,14 +75,32 @@ class Delivered:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def pages(self, since: float = 0) -> Iterator[list[Item]]:
-        return self._pages("items", f"i.state = {DONE} AND i.sha256 NOT NULL", since)
+    def folders(self) -> Iterator[list[Folder]]:
+        query = f"SELECT id, path, audited FROM folders WHERE job = ? AND path > ? ORDER BY path LIMIT {_FOLDERS}"
+        db, job = self._ledger.db, self._ledger.job
+        rows = db.execute(query.replace(">", ">="), (job, b"")).fetchall()
+        while rows:
+            yield [Folder(number, decode(path), audited) for number, path, audited in rows]
+            rows = db.execute(query, (job, rows[-1][1])).fetchall()
 
-    def deleted(self) -> Iterator[list[Item]]:
+    def summary(self, folder: Folder) -> bytes | None:
+        """Return a text that changes with what the ledger expects in *folder*, unless that is nothing or elsewhere."""
+        query = f"""SELECT count(*), count(path), total(delivered), total(dated), total(size) FROM items i
+            WHERE folder = ? AND {_THERE}"""
+        row = self._ledger.db.execute(query, (folder.id,)).fetchone()
+        return ascii(row).encode() if row[0] and not row[1] else None
+
+    def agreed(self, hashes: dict[int, bytes]) -> None:
+        with transaction(self._ledger.db):
+            self._ledger.db.executemany("UPDATE folders SET audited = ?2 WHERE id = ?1", hashes.items())
+
+    def pages(self, folders: Sequence[Folder], since: float = 0) -> Iterator[list[Item]]:
+        return self._pages(folders, "items", _THERE, since)
+
+    def deleted(self, folders: Sequence[Folder]) -> Iterator[list[Item]]:
         """Yield pages of the items that the job has deleted, and does not have again."""
-        return self._pages(
-            "tombstones", "NOT EXISTS (SELECT 1 FROM items WHERE (folder, name) = (i.folder, i.name))", 0
-        )
+        is_gone = "NOT EXISTS (SELECT 1 FROM items WHERE (folder, name) = (i.folder, i.name))"
+        return self._pages(folders, "tombstones", is_gone, 0)
 
     def revive(self, items: Sequence[Item]) -> None:
         """These deleted items are back at the target. The next crawl finds them vanished, like any other."""
@@ -86,16 +111,20 @@ class Delivered:
             self._ledger.db.executemany(query, [item.row for item in items])
             self._ledger.invalidate_digests(items)
 
-    def _pages(self, table: str, condition: str, since: float) -> Iterator[list[Item]]:
-        query = f"""SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM {table} i
-            CROSS JOIN folders f ON f.id = i.folder WHERE (i.folder, i.name) > (?, ?) AND f.job = ? AND {condition}
-            AND i.delivered >= ? AND i.folder <= ? ORDER BY i.folder, i.name LIMIT {_PAGE}"""
-        db, job = self._ledger.db, self._ledger.job
-        first, last = db.execute("SELECT min(id), max(id) FROM folders WHERE job = ?", (job,)).fetchone()
-        after = (first, b"")
-        while items := [item_of(row) for row in db.execute(query, (*after, job, since, last))]:
-            after = items[-1].row
-            yield items
+    def _pages(self, folders: Sequence[Folder], table: str, condition: str, since: float) -> Iterator[list[Item]]:
+        query = f"""SELECT i.name, {ITEM_COLUMNS} FROM {table} i
+            WHERE folder = ? AND name > ? AND {condition} AND delivered >= ? ORDER BY name LIMIT {_PAGE}"""
+        page: list[Item] = []
+        for number, path, _ in folders:
+            after = b""
+            while rows := self._ledger.db.execute(query, (number, after, since)).fetchall():
+                page += [item_from(path, decode(row[0]), (number, row[0]), row[1:]) for row in rows]
+                if len(page) >= _PAGE:
+                    yield page
+                    page = []
+                after = rows[-1][0]
+        if page:
+            yield page
 
     def outline(self) -> Iterator[str]:
         """Yield a path in each folder that the job delivers to, and each path whose name starts with a dot."""

@@ -30,6 +30,7 @@ class Capabilities(NamedTuple):
     keeps_dates: bool = True
     resumes: bool = False
     gives_checksums: bool = False
+    gives_fingerprints: bool = False
 
 
 class Entry(Struct, gc=False):
@@ -82,6 +83,11 @@ class Storage(ABC):
 
         Names that start with a dot may be missing, as nginx does not list them. `stat` finds them.
         """
+
+    def fingerprint(self, folder: bytes) -> Steps[bytes | None]:
+        """Return a hash that changes with the listing of *folder*, where that is much cheaper than `list`."""
+        yield from ()
+        return None
 
     @abstractmethod
     def stat(self, path: bytes) -> Steps[Entry | None]:

@@ -1,5 +1,6 @@
 """Reads a WebDAV server's answer to PROPFIND as it arrives."""
 
+from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from lxml import etree
@@ -7,8 +8,6 @@ from lxml import etree
 from loops_agent.net.curl import http_date
 from loops_agent.storage.base import Entry
 
-QUERY = b"""<?xml version="1.0"?>
-<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"""
 _HREF, _SIZE, _DATE, _FOLDER = (
     f"{{DAV:}}{tag}" for tag in ("href", "getcontentlength", "getlastmodified", "collection")
 )
@@ -29,8 +28,12 @@ class Multistatus:
         try:
             if self._entries is not None:
                 self._parser.feed(data)
+                response: Any = None
                 for _, response in self._parser.read_events():
-                    self._add(self._entries, response)  # type: ignore[arg-type]
+                    self._add(self._entries, response)
+                if response is not None and (parent := response.getparent()) is not None:
+                    done, response = parent.index(response), None
+                    del parent[:done]
         except etree.XMLSyntaxError:
             self._entries = None
         return True
@@ -55,8 +58,8 @@ class Multistatus:
                 entry.modified = http_date(text) or entry.modified
             else:
                 entry.is_folder = True
-        response.clear()
-        path = unquote_to_bytes(href if href.startswith("/") else urlsplit(href).path).rstrip(b"/")
+        href = href if href.startswith("/") else urlsplit(href).path
+        path = (unquote_to_bytes(href) if "%" in href else href.encode()).rstrip(b"/")
         entry.name = path.rpartition(b"/")[2]
         # Behind a reverse proxy no path may be equal, but then too servers name the folder itself first.
         entries.insert(0 if path == self._own else len(entries), entry)

@@ -18,7 +18,7 @@ from loops_agent.net import curl, retry
 from loops_agent.net.engine import Engine, Reply, Request
 from loops_agent.net.settings import authority, origin
 from loops_agent.storage.base import Capabilities, Entry, Session, Sink, Steps, Unsupported
-from loops_agent.storage.content import read
+from loops_agent.storage.content import Content, read
 from loops_agent.storage.remote import PROBE_SECONDS, RemoteStorage
 from loops_agent.storage.settings import StorageSettings
 
@@ -31,6 +31,8 @@ _METHODS = ("PUT", "MKCOL", "DELETE", "GET", "COPY", "MOVE", "PROPFIND")
 _MISSING = (404, 410)
 _MAYBE_NO_PARENT = frozenset({403, 404, 409, 500})
 _PAGE = re.compile(rb"<(!doctype html|html|head|body|form|script|meta)\b", re.IGNORECASE)
+_QUERY = b"""<?xml version="1.0"?>
+<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"""
 _CAUSES = {
     403: "The server does not permit this.",
     404: "The server does not know this address.",
@@ -75,7 +77,7 @@ def _dated(seconds: int) -> tuple[str, ...]:
 
 
 class WebdavStorage(RemoteStorage):
-    capabilities = Capabilities(copies=True)
+    capabilities = Capabilities(copies=True, gives_fingerprints=True)
     hints = {404: 'If this is a loops server, set layout = "zope".'}  # by the status that refuses an upload
 
     def __init__(self, settings: StorageSettings, session: Session) -> None:
@@ -194,14 +196,23 @@ class WebdavStorage(RemoteStorage):
         found = yield from self._propfind(self._quoted(folder), 1)
         return found[1:] if found and found[0].is_folder else None
 
+    def fingerprint(self, folder: bytes) -> Steps[bytes | None]:
+        """Parsing the answer takes most of the time of `list`, so it is only hashed."""
+        answer = Content(float("inf"), inflate=False)
+        is_listing = self._lists and (yield from self._query(self._quoted(folder), 1, answer)).status == 207
+        return answer.sha256 if is_listing else None
+
+    def _query(self, url: str, depth: int, answer: Sink) -> Steps[Reply]:
+        query = Document("", _QUERY, content_type="application/xml")
+        return self.ask("PROPFIND", url, query, answer, _BUT_500, (f"Depth: {depth}",))
+
     def _propfind(self, url: str, depth: int) -> Steps[Sequence[Entry]]:
         """Return the entry of *url* and those in it, or none if it is missing."""
-        from loops_agent.storage.multistatus import QUERY, Multistatus
+        from loops_agent.storage.multistatus import Multistatus
 
         if not self._lists:
             raise Unsupported("The server lists no folders.")
-        query, answer = Document("", QUERY, content_type="application/xml"), Multistatus(url)
-        reply = yield from self.ask("PROPFIND", url, query, answer, _BUT_500, (f"Depth: {depth}",))
+        reply = yield from self._query(url, depth, answer := Multistatus(url))
         if reply.status in _MISSING:
             return ()
         if reply.status != 207 or not (entries := answer.entries()):

@@ -254,3 +254,13 @@ def test_a_mail_without_its_attachments_does_not_replace_the_whole_one(sandbox):
     assert sandbox.run("lean").created == 1
     assert first.items() < delivered(sandbox).items()
     assert [counts(sandbox.run(job, verify=True)) for job in ("job", "lean")] == [{"status": "ok", "unchanged": 1}] * 2
+
+
+def test_a_folder_that_agreed_before_is_compared_again_when_either_side_changes(sandbox, site, filled):
+    sandbox.run(audit=True)
+    before = dict(site.files)
+    write(sandbox.files / "0/new", b"new")
+    sandbox.run()
+    site.files = before | {name: data for name, data in site.files.items() if "_loops_agent" in name}
+    del site.files[f"{filled}/1/1.txt.xml".replace("_data", "_meta")]
+    assert counts(sandbox.run(audit=True)) == {"status": "ok", "updated": 2, "unchanged": 7}

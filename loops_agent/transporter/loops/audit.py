@@ -1,14 +1,17 @@
 """Compares a target with a job's ledger, by size and date. Only what is in doubt is read back."""
 
+import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Literal
 
 from loops_agent.errors import ItemError, cause
 from loops_agent.items import REPLACE, Item
 from loops_agent.run.context import Context
-from loops_agent.state.sites import Delivered
-from loops_agent.storage.base import Entry, Steps, Storage
+from loops_agent.state.sites import Delivered, Folder
+from loops_agent.storage.base import Entry, Steps, Storage, T
 from loops_agent.storage.content import read
 from loops_agent.transporter.loops.layout import Layout
 from loops_agent.transporter.loops.lookup import Lookup
@@ -34,24 +37,53 @@ class Audit:
         self._run, self._storage, self._layout, self._since = run, storage, layout, since
         self._describes = describes and not since
         self._delivered, self._lookup = Delivered(run.ledger), Lookup(storage)
+        self._unlisted: set[int] = set()  # folders with an item that their listings do not settle
         self.counts = Counter[Finding]()
 
     def perform(self, conflict: int = REPLACE, fails: bool = False) -> None:
         """Queue what is wrong. What differs gets *conflict*. With *fails*, each is a failure of this run."""
-        for items in self._delivered.pages(self._since):
-            found = self._compare(items)
-            self.counts.update({finding: len(members) for finding, members in found.items()})
-            self._delivered.note(found["same"])
-            self._delivered.undescribed(found["undescribed"])
-            self._delivered.missing(found["missing"], _LOST if fails else None)
-            self._delivered.differing(found["differing"], conflict, _DAMAGED if fails else None)
-            for failed, message in ((found["missing"], _LOST), (found["differing"], _DAMAGED)) if fails else ():
-                for item in failed:
-                    self._run.fail(item.key, message)
+        for folders in self._delivered.folders():
+            hashes = self._hashes(folders) if self._storage.capabilities.gives_fingerprints and not self._since else {}
+            changed = [folder for folder in folders if not folder.audited or folder.audited != hashes.get(folder.id)]
+            self._unlisted.clear()
+            for items in self._delivered.pages(changed, self._since):
+                self._record(self._compare(items), conflict, fails)
+            agreeing = ({folder.id for folder in changed} & hashes.keys()) - self._unlisted
+            self._delivered.agreed({number: hashes[number] for number in agreeing})
+
+    def _hashes(self, folders: list[Folder]) -> dict[int, bytes]:
+        """While this hash stays, neither the ledger nor the target has changed in a folder."""
+
+        def one(folder: Folder) -> Steps[dict[int, bytes]]:
+            if (summary := self._delivered.summary(folder)) is None:
+                return {}
+            parts: list[bytes | None] = [summary]
+            with suppress(ItemError):
+                for place in self._layout.folders(folder.path)[: 1 + self._describes]:
+                    parts.append((yield from self._storage.fingerprint(place)))
+                return {folder.id: hashlib.sha256(ascii(parts).encode()).digest()[:16]} if all(parts) else {}
+            return {}
+
+        return {number: digest for found in self._results([*map(one, folders)]) for number, digest in found.items()}
+
+    def _results(self, tasks: list[Steps[T]]) -> Iterator[T]:
+        for ended in chain(self._storage.start(tasks), self._storage.flush()):
+            self._run.check_cancelled()
+            yield from ended
+
+    def _record(self, found: dict[Finding, list[Item]], conflict: int, fails: bool) -> None:
+        self.counts.update({finding: len(members) for finding, members in found.items()})
+        self._delivered.note(found["same"])
+        self._delivered.undescribed(found["undescribed"])
+        self._delivered.missing(found["missing"], _LOST if fails else None)
+        self._delivered.differing(found["differing"], conflict, _DAMAGED if fails else None)
+        for failed, message in ((found["missing"], _LOST), (found["differing"], _DAMAGED)) if fails else ():
+            for item in failed:
+                self._run.fail(item.key, message)
 
     def find_deleted(self) -> None:
         """Enter the documents again that the job has deleted and a rollback has brought back."""
-        for items in self._delivered.deleted():
+        for items in chain.from_iterable(map(self._delivered.deleted, self._delivered.folders())):
             found = self._compare(items)
             gone = {item.row for finding in ("missing", "unchecked") for item in found[finding]}
             self._delivered.revive([item for item in items if item.row not in gone])
@@ -72,10 +104,9 @@ class Audit:
             if not (entry and is_as_recorded(entry, item) and (place is metadata or listed(metadata)))
         ]
         found: dict[Finding, list[Item]] = defaultdict(list)
-        for ended in chain(self._storage.start(tasks), self._storage.flush()):
-            self._run.check_cancelled()
-            for finding, item in ended:
-                found[finding].append(item)
+        for finding, item in self._results(tasks):
+            found[finding].append(item)
+            self._unlisted.add(item.row[0])
         return found
 
     def _examine(self, item: Item, entry: Entry | None, place: bytes, metadata: bytes) -> Steps[tuple[Finding, Item]]:

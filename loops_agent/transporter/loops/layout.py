@@ -54,6 +54,11 @@ class Layout:
     def with_service(self, path: str) -> str:
         return path[1:] if path.startswith("/") else f"{self._service}/{path}"
 
+    def folders(self, folder: str) -> tuple[bytes, bytes]:
+        """Return where the documents and the metadata of that folder are."""
+        path = f"{folder}/_" if folder else "_"
+        return self.data(path).rpartition(b"/")[0], self.metadata(path).rpartition(b"/")[0]
+
     def data(self, path: str) -> bytes:
         return _below(self.data_root, self.with_service(path))
 

@@ -13,7 +13,7 @@ from loops_agent.state.database import encode
 from loops_agent.storage.base import Entry, Steps, Storage
 
 FEW = 4  # paths in a folder, which are asked for one by one
-MAX_ENTRIES = 50_000  # that are kept, beyond those of the folders in use
+MAX_ENTRIES = 5000  # that are kept, beyond those of the folders in use
 _NOTHING: dict[bytes, Entry] = {}
 _FOLDED = b"/"  # in a listing that also has its names in `_folded` form
 

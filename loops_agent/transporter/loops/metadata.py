@@ -15,7 +15,7 @@ from loops_agent.text import printable
 from loops_agent.transporter.loops.packing import unzipped
 
 MAX_BYTES = 2**24
-_PARSER = etree.XMLParser(resolve_entities=False, collect_ids=False)
+_PARSER = etree.XMLParser(resolve_entities=False, collect_ids=False, remove_blank_text=True)
 
 
 @lru_cache(maxsize=256)
