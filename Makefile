@@ -22,7 +22,7 @@ lint: .venv/installed-test
 
 soak: tools compiled
 	SOAK_KILLS=$(KILLS) SOAK_SEED=$(SEED) SOAK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest \
-		tests/test_soak.py tests/run/test_state_machine.py $(ARGS)
+		tests/test_soak.py tests/run/test_state_machine.py tests/run/test_target_machine.py $(ARGS)
 
 docs: .venv/installed-test
 	PYTHONPATH=tests $(BIN)/python -m support.reference

@@ -115,7 +115,7 @@ def explain(error: sqlite3.Error) -> str:
     if code in _DAMAGED:
         return (
             "state.sqlite is damaged. Stop the agent, then restore the file from a backup or move it away. "
-            "Without it everything is sent once more, and nothing is deleted."
+            "Without it, what a target does not show is sent once more, and nothing is deleted."
         )
     if code == sqlite3.SQLITE_BUSY:
         return "Another program keeps state.sqlite locked. Close that program; the file is intact."
@@ -134,7 +134,7 @@ def set_aside_if_damaged(home: Home) -> str | None:
             if (file := Path(f"{home.state}{suffix}")).exists():
                 file.rename(aside + suffix)
         return (
-            f"state.sqlite was damaged and is kept as {aside}. Everything will be sent once more, and nothing "
-            "deleted. To avoid that, stop the agent and restore state.sqlite from a backup."
+            f"state.sqlite was damaged and is kept as {aside}. What a target does not show will be sent once more, "
+            "and nothing deleted. To avoid that, stop the agent and restore state.sqlite from a backup."
         )
     return None

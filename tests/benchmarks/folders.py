@@ -202,6 +202,7 @@ def bench_audit_and_restore(folder):
 
         for metadata in ("none", "xml"):
             race.ours(metadata)
+            print("the first audit", agent(sandbox.home, "run", "job", "--audit"))
             compare(
                 f"audit of {number:,} files, metadata {metadata}",
                 ours=partial(agent, sandbox.home, "run", "job", "--audit"),
@@ -212,3 +213,13 @@ def bench_audit_and_restore(folder):
                 ours=partial(restoring, partial(agent, sandbox.home, "restore", "job", "--to", back)),
                 rclone=partial(restoring, partial(timed, program("rclone"), "copy", place, back / "files", *flags)),
             )
+
+
+def bench_audit_memory(folder):
+    sandbox = Sandbox(folder)
+    make_files(sandbox.files, number := scaled(1_000_000), size=0)
+    with dav.nginx(folder / "nginx") as server:
+        sandbox.set("targets", "there", server.settings | {"metadata": "none"})
+        sandbox.folder_job(target="there")
+        for words in (("run", "job"), ("run", "job", "--audit"), ("restore", "job", "--to", folder / "back")):
+            print(f"{number:,} empty files:", *words[:3], agent(sandbox.home, *words), flush=True)

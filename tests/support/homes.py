@@ -1,6 +1,7 @@
-"""`python -m support.homes` adds this version's home to tests/homes/, which every later version must open."""
+"""`python -m support.homes [NAME]` adds this version's home to tests/homes/, which every later version must open."""
 
 import shutil
+import sys
 import tarfile
 from contextlib import closing
 from pathlib import Path
@@ -89,6 +90,6 @@ def make(folder):
 if __name__ == "__main__":
     make(PLACE)
     HOMES.mkdir(exist_ok=True)
-    with tarfile.open(HOMES / f"{__version__}.tar.gz", "w:gz") as archive:
+    with tarfile.open(HOMES / f"{sys.argv[1] if sys.argv[1:] else __version__}.tar.gz", "w:gz") as archive:
         archive.add(PLACE, ".", filter=lambda entry: None if Path(entry.name).name in _LEFT_OUT else entry)
     shutil.rmtree(PLACE)
