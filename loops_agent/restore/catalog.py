@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from loops_agent.errors import ItemError
 from loops_agent.storage.base import Entry, Steps, Storage, Unsupported
+from loops_agent.storage.content import Buffer
 from loops_agent.transporter.loops import versions
 from loops_agent.transporter.loops.layout import Layout, fit
 from loops_agent.transporter.loops.metadata import Metadata, read_metadata
@@ -31,6 +32,7 @@ class Stored(Struct, gc=False):
     versions: list[Version]  # the oldest first
     described: list[bytes]  # the names that its current metadata has, or may have
     alias: bytes = b""  # that of its metadata, if both were cut to length
+    siblings: Container[bytes] = ()
 
 
 class Copy(NamedTuple):
@@ -80,7 +82,7 @@ class Catalog:
         for name in {**files, **old, **dict.fromkeys(lost if self._describes else ())}:
             alias = aliases.get(name, b"")
             own = [each for each in self._names(name, alias) if each in described]
-            found.append(Stored(folder, name, files.get(name), old.get(name, []), own, alias))
+            found.append(Stored(folder, name, files.get(name), old.get(name, []), own, alias, files))
         folders = {name for name, entry in entries.items() if entry.is_folder}
         return found, sorted(folders.union(old_folders)), set(old_folders)
 
@@ -119,9 +121,29 @@ class Catalog:
         entry = version.entry if version else stored.current
         if not entry:
             raise ItemError("It is missing at the target.")
-        if metadata and not self._describes and not metadata.is_packed:  # it is from before metadata was switched off
-            metadata = None
-        return Copy(version.place if version else self._data + path, entry, metadata)
+        place = version.place if version else self._data + path
+        if metadata and not self._describes and not (metadata.is_packed and (yield from self._is_gzip(place))):
+            metadata = None  # it is from before metadata was switched off
+        return Copy(place, entry, metadata)
+
+    def described_by(self, stored: Stored, wrong: Copy) -> Steps[Copy | None]:
+        """Return the version that the metadata of *wrong* describes, as it does when an update was cut off."""
+        for version in reversed(stored.versions[-versions.ALL_KEPT :]):
+            copy = yield from self.copy(stored, version)
+            if (
+                copy.metadata
+                and wrong.metadata
+                and copy.place != wrong.place
+                and copy.metadata.sha256 == wrong.metadata.sha256
+            ):
+                return copy._replace(
+                    remark="Its last update was cut off, or it was changed at the target. This is the version before."
+                )
+        return None
+
+    def _is_gzip(self, place: bytes) -> Steps[bool]:
+        yield from self._storage.get(place, start := Buffer(2))
+        return start.data.startswith(b"\x1f\x8b")
 
     def as_of(self, stored: Stored, at: float | None) -> Steps[Copy | None]:
         """Return what was current at that moment, by default now, if anything was."""

@@ -13,6 +13,10 @@ from loops_agent.storage.content import GZIP_BITS
 _PIECE = 2**20
 
 
+class Mismatch(ItemError):
+    pass
+
+
 class Download:
     """A `Sink` that writes to *file*, and never more than the metadata says."""
 
@@ -49,11 +53,11 @@ class Download:
             data = data[self._file.write(data) :]
 
     def perform(self, storage: Storage) -> Steps[bytes]:
-        """Return the SHA-256. Raises `ItemError` if it is not that of the metadata."""
+        """Return the SHA-256. Raises `Mismatch` if it is not that of the metadata."""
         if not (yield from storage.get(self._copy.place, self)):
             raise ItemError("It is missing at the target.")
         if isinstance(self._error, OSError):
             raise self._error
         if (metadata := self._copy.metadata) and (self._error or metadata.sha256 != self._hash.digest()):
-            raise ItemError("The copy at the target does not have the SHA-256 that its metadata names.")
+            raise Mismatch("The copy at the target does not have the SHA-256 that its metadata names.")
         return self._hash.digest()

@@ -27,7 +27,12 @@ def original_name(stored: Stored, copy: Copy) -> bytes:
     """Return the name without the suffix that a collision or its length gave it."""
     if copy.metadata and b"~" in stored.name and (match := _SUFFIXED.fullmatch(stored.name)):
         name = (copy.metadata.fields.get("filename") or "").encode()
-        if name.startswith(match[1]) and is_plain_name(name) and stored.folder.startswith(b"filesystem"):
+        if (
+            name.startswith(match[1])
+            and is_plain_name(name)
+            and name not in stored.siblings
+            and stored.folder.startswith(b"filesystem")
+        ):
             return stored.name if sys.platform == "linux" and len(name) > MAX_NAME else name
     return stored.name
 

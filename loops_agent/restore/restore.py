@@ -12,13 +12,14 @@ from loops_agent.config.model import SourceJob
 from loops_agent.crawler.filesystem.paths import key_of
 from loops_agent.errors import AgentError, ItemError, cause
 from loops_agent.restore.catalog import Catalog, Stored, is_plain_name
+from loops_agent.restore.download import Mismatch
 from loops_agent.restore.folder import RestoreFolder, original_name
 from loops_agent.restore.job import RestoreJob, parse_time, restorable
 from loops_agent.run.run import Run
 from loops_agent.storage.base import Steps, Storage
 from loops_agent.text import counted
 from loops_agent.transporter.loops.layout import Layout
-from loops_agent.transporter.loops.manifest import Manifest, read_manifest
+from loops_agent.transporter.loops.manifest import Manifest, read_with_all_hidden
 from loops_agent.transporter.loops.transporter import open_storage
 
 BATCH = 256  # tasks
@@ -40,7 +41,7 @@ def restore(run: Run, order: RestoreJob) -> None:
     with closing(open_storage(target, run, writes=False)) as storage:
         manifest = Manifest()
         with suppress(ItemError):  # as where the agent's folder is refused
-            manifest = storage.complete(read_manifest(storage, machine, order.job), run.check_cancelled)
+            manifest = storage.complete(read_with_all_hidden(storage, machine, order.job), run.check_cancelled)
         catalog = Catalog(
             storage, layout, target.metadata, (path.encode("latin-1", "replace") for path in manifest.hidden)
         )
@@ -53,6 +54,17 @@ def restore(run: Run, order: RestoreJob) -> None:
             if others := sorted(os.fsdecode(entry.name) for entry in known if os.fsdecode(entry.name) != machine):
                 raise AgentError(f"Nothing was found for “{machine}”. The target also has: {', '.join(others)}.")
             raise AgentError(f"The target has nothing of this job{' for that time' * bool(order.at)}.")
+    if order.at and parse_time(order.at) < time.time() - target.version_seconds():
+        run.result.status = "partial"
+        run.result.message = "The target keeps no versions of that time, so what has changed since may be missing."
+
+
+def _as_stored(path: str) -> bytes:
+    if "://" in path:
+        from loops_agent.crawler.urls.documents import path_of
+
+        return os.fsencode(posixpath.dirname(path_of(path, None)) if path.endswith("/") else path_of(path, None))
+    return os.fsencode(key_of(os.path.normpath(os.path.expanduser(path))))
 
 
 def _named_roots(run: Run, job: SourceJob, service: str) -> list[bytes]:
@@ -81,7 +93,7 @@ class Restore:
     def __init__(self, run: Run, order: RestoreJob, storage: Storage, catalog: Catalog) -> None:
         self._run, self._storage, self._catalog = run, storage, catalog
         self._at = parse_time(order.at) if order.at else None
-        self._paths = {os.fsencode(key_of(os.path.normpath(os.path.expanduser(path)))): path for path in order.paths}
+        self._paths = {_as_stored(path): path for path in order.paths}
         self._to = RestoreFolder(order.to, storage, run.add_progress, run.options.dry_run)
         self._folders: list[Folder] = []
         self._documents: list[tuple[Folder, Stored]] = []
@@ -164,7 +176,13 @@ class Restore:
             if copy := (yield from self._catalog.as_of(stored, self._at)):
                 self._matched.update(self._matching(folder, stored.name) if self._paths else ())
                 name = original_name(stored, copy)
-                if (size := (yield from self._to.store(folder.relative, name, copy))) is None:
+                try:
+                    size = yield from self._to.store(folder.relative, name, copy)
+                except Mismatch:
+                    if not (copy := (yield from self._catalog.described_by(stored, copy))):
+                        raise
+                    size = yield from self._to.store(folder.relative, name, copy)
+                if size is None:
                     run.result.unchanged += 1
                 else:
                     self._written[folder.relative].append(os.fsdecode(name))

@@ -73,7 +73,7 @@ class Arbiter:
     def _place(self, parcel: Parcel, others: list[Claim]) -> None:
         item, sharing = parcel.item, [claim.item for claim in others if claim.is_exact]
         hashes = {claim.item.sha256 for claim in others if not claim.is_exact and not self._was_renamed(claim)}
-        parcel.colliding_hashes = {sha256 for sha256 in hashes if sha256 and sha256 != item.sha256}
+        parcel.colliding_hashes = {sha256 for sha256 in hashes if sha256}
         if not sharing or parcel.action == "describe":
             return
         try:

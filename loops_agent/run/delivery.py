@@ -169,7 +169,11 @@ class Delivery:
         for endangered in (self._arbiter.lookalikes(parcels) if self._arbiter else (), *map(self._ledger.below, items)):
             self._ledger.resend(endangered)
             self._endangered.update(item.row for item in endangered if item.sha256)
-        self._ledger.put_back([blocked for blocked in missing if _is_in_the_way(blocked, items)])
+        blocked = [item for item in missing if _is_in_the_way(item, items)]
+        self._ledger.put_back(blocked)
+        others = [item for item in self._failed if item not in blocked]  # the blocked ones get another try
+        self._run.result.failed -= len(self._failed) - len(others)
+        self._failed = others
         self._send(parcels)
 
     def _send(self, parcels: Sequence[Parcel]) -> None:

@@ -25,6 +25,7 @@ class Site(msgspec.Struct):
     counter: int = 0
     writer: str = ""  # as whom this home wrote last
     epoch: int = 0  # grows whenever the machine file is not what this home wrote
+    rollbacks: dict[int, float] = {}  # by epoch, the time to which the target was set back
     taken_over: int = 0  # the last epoch that began with a file from another computer
     expired: float = 0  # when old versions were last removed
     login: str = ""  # see `Storage.login_hint`

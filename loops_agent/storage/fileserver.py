@@ -187,6 +187,7 @@ class FileServerStorage(RemoteStorage):
     def move(self, source: bytes, path: bytes) -> Steps[bool]:
         self.check_name(source + path)
         old, new = self.root + source, self.root + path
+        self.folders.forget(old)
         yield from self._make_parent(new)
         if not (yield from self.command(self.commands("rename", old, new))).error:
             return True
@@ -198,6 +199,7 @@ class FileServerStorage(RemoteStorage):
 
     def delete(self, path: bytes) -> Steps[None]:
         self.check_name(path)
+        self.folders.forget(self.root + path)
         reply = yield from self.command([*self._leftovers(self.root + path), *self.commands("rm", self.root + path)])
         if reply.error and (yield from self.stat(path)):
             raise ItemError(f"It could not be deleted. {self.problem(reply)}")

@@ -30,6 +30,14 @@ class Folders:
     def has(self, folder: bytes) -> bool:
         return self._made.get(folder, False)
 
+    def forget(self, path: bytes) -> None:
+        """What was at *path* is gone. If it was a file, it had kept a folder from being made."""
+        if self.has(path):
+            below = path + b"/"
+            self._made = {
+                each: made for each, made in self._made.items() if not (made and (each + b"/").startswith(below))
+            }
+
     def make(self, folder: bytes, make_one: Callable[[bytes], Steps[None]]) -> Steps[None]:
         """Servers disagree on the answer for a folder that exists, so only the next upload tells whether it worked."""
         if len(self._made) > _REMEMBERED_FOLDERS:

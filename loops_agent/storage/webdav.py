@@ -266,6 +266,7 @@ class WebdavStorage(RemoteStorage):
         return self._transfer("COPY", source, path)
 
     def move(self, source: bytes, path: bytes) -> Steps[bool]:
+        self.folders.forget(source.rstrip(b"/"))
         return self._transfer("MOVE", source, path)
 
     def _transfer(self, method: str, source: bytes, path: bytes) -> Steps[bool]:
@@ -294,6 +295,7 @@ class WebdavStorage(RemoteStorage):
         self._needs_folders |= reply.status == 201
 
     def delete(self, path: bytes) -> Steps[None]:
+        self.folders.forget(path)
         reply = yield from self.ask("DELETE", self.url(path))
         if reply.status in (204, 404, 410) or (reply.status == 200 and not _is_page(reply)):
             return

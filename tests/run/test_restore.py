@@ -22,7 +22,7 @@ from support.mail import delivered, mail, mbox
 from support.restoring import restore
 
 DAY = 86400
-NAMES = ["plain.txt", ".hidden", ".git/config", "a b/q?#%41.tar.gz", "~tilde", "é/" + "n" * 250 + ".txt", "empty"]
+NAMES = ["plain.txt", ".hidden", ".git/config", "a b/q?#;%41.tar.gz", "~tilde", "é/" + "n" * 250 + ".txt", "empty"]
 SERVERS = {"nginx": dav.nginx, "wsgidav": dav.wsgidav, "ftp": fileservers.ftp, "sshd": fileservers.sshd}
 
 
@@ -163,3 +163,77 @@ def test_a_name_that_was_cut_to_length_is_unpacked_and_checked(sandbox, site, pl
     site.files[f"{place}/{fit(name.encode() + b'.xml').decode()}".replace("_data", "_meta")] = described
     assert counts(restore(sandbox, tmp_path / "back")) == {"status": "ok", "created": 4}
     assert content in tree(tmp_path / "back").values()
+
+
+def test_a_rollback_to_the_same_size_and_date_is_mended(sandbox, server, tmp_path):
+    sandbox.set("targets", "there", server.settings)
+    sandbox.folder_job(target="there")
+    for content in (b"A1", b"A2"):
+        if content == b"A2":
+            shutil.copytree(server.root, tmp_path / "snapshot")
+        os.utime(write(sandbox.files / "a", content), (1e9, 1e9))
+        sandbox.run()
+    shutil.copytree(tmp_path / "snapshot", server.root, dirs_exist_ok=True)
+    assert (counts(sandbox.run()), server.holds(sandbox.files)) == ({"status": "ok", "updated": 1}, {"a": b"A2"})
+    write(server.place(sandbox.files) / "a", b"A3")
+    assert sandbox.run(audit=True).failed == 1
+
+
+def test_a_file_and_a_folder_take_turns(sandbox, server):
+    sandbox.set("targets", "there", server.settings)
+    sandbox.folder_job(target="there", delete=True)
+    write(sandbox.files / "stays", b"x")
+    for name in ("x", "x/y", "x"):
+        shutil.rmtree(sandbox.files / "x", ignore_errors=True), (sandbox.files / "x").unlink(missing_ok=True)
+        write(sandbox.files / name, name.encode())
+        assert (result := sandbox.run()).status == "ok", sandbox.log(result)
+        assert server.holds(sandbox.files) == tree(sandbox.files)
+
+
+def test_hidden_files_are_found_under_a_new_job_name(sandbox, tmp_path):
+    with dav.nginx(tmp_path / "far") as server:
+        sandbox.set("targets", "there", server.settings)
+        for job in ("job", "renamed"):
+            sandbox.folder_job(job, {"hidden": True}, target="there")
+        write(sandbox.files / ".env", b"x")
+        sandbox.run()
+        assert restore(sandbox, tmp_path / "back", "renamed").created == 1
+
+
+def test_equal_files_whose_names_differ_in_case_are_adopted(sandbox, site, tmp_path):
+    write(sandbox.files / "a", b"x"), write(sandbox.files / "A", b"x")
+    sandbox.run()
+    shutil.copy(sandbox.home.config, (new := Sandbox(tmp_path / "new")).home.config)
+    assert counts(new.run()) == {"status": "ok", "unchanged": 2}
+
+
+def test_what_was_packed_is_restored_after_metadata_is_switched_off(sandbox, site, tmp_path):
+    states = {}
+    for number, settings in enumerate([{"compress": True}, {"metadata": "none"}]):
+        sandbox.set("targets", "there", site.settings | settings)
+        write(sandbox.files / "a", b"%d" % number * 1000)
+        sandbox.run()
+        states[now()] = tree(sandbox.files)
+    for at, state in states.items():
+        assert (restore(sandbox, tmp_path / at, at=at).status, tree(tmp_path / at / "files")) == ("ok", state)
+
+
+def test_an_update_that_was_cut_off_gives_the_version_before(sandbox, site, place, tmp_path):
+    site.fault = lambda request: request.command == "PUT" and request.name.endswith(".xml") and request.answer(401)
+    write(sandbox.files / "a", b"newer")
+    sandbox.run()
+    assert counts(restore(sandbox, tmp_path / "back")) == {"status": "partial", "created": 3}
+    assert (tmp_path / "back/files/a").read_bytes() == b"a"
+
+
+def test_a_moment_beyond_the_versions_is_not_called_ok(sandbox, site, place, tmp_path):
+    sandbox.set("targets", "there", site.settings | {"keep_versions": "none"})
+    assert restore(sandbox, tmp_path / "back", at=now()).status == "partial"
+
+
+def test_a_web_address_names_what_to_restore(sandbox, site, tmp_path):
+    site.files |= {"/d/a.pdf": b"a", "/d/b.pdf": b"b"}
+    sandbox.set("jobs", "job", {"source": {"type": "urls", "urls": [site.url + name for name in site.files]}})
+    sandbox.run()
+    assert restore(sandbox, tmp_path / "back", paths=[f"{site.url}/d/b.pdf"]).created == 1
+    assert restore(sandbox, tmp_path / "back", paths=[f"{site.url}/d/"]).created == 1

@@ -81,8 +81,8 @@ def test_a_file_comes_back_as_it_was_put(storage, do, server, size):
 
 
 def test_awkward_names_are_listed_copied_moved_and_deleted(storage, do, server):
-    # WsgiDAV cuts a Destination at ? and #, which is why the names of versions have neither.
-    names = [name.encode() for name in NAMES if server.kind is not wsgidav or not set(name) & set("?#")]
+    # WsgiDAV cuts a Destination at these, which is why the names of versions have none.
+    names = [name.encode() for name in NAMES if server.kind is not wsgidav or not set(name) & set("?#;")]
     shown = [name for name in names if server.kind is not nginx or not name.startswith(b".")]
     for name in names:
         do(storage.put(b"in/%s/%s" % (name, name), Document("", name)))

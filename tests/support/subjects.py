@@ -86,7 +86,10 @@ class Folder(Subject):
                 process.kill()
             outcome = cli(self.sandbox.home, *words)
             if state is files or not self.has_jumped:
-                assert (outcome.returncode, tree(to / "files")) == (0, state), outcome.stderr
+                found = tree(to / "files")
+                assert outcome.returncode == 0 and state.items() <= found.items(), outcome.stderr
+                # An upload that was cut off before its metadata cannot be told from what someone else had put there.
+                assert found == state or state is not files
         self.has_jumped = False
 
 

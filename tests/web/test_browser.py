@@ -145,7 +145,7 @@ def test_progress_is_live_and_outlasts_the_tab(sandbox, site, gate, page, agent)
     page.goto("about:blank")
     gate.set()
     wait_until(lambda: agent.api("GET", "/api/jobs/")[1][0]["last"]["status"] == "ok")
-    assert len(site.files) == 10
+    assert len(site.documents) == 10
 
 
 def test_retry_ignore_and_markup_as_text(sandbox, site, page, agent):

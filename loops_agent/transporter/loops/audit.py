@@ -1,6 +1,7 @@
 """Compares a target with a job's ledger, by size and date. Only what is in doubt is read back."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,6 +39,7 @@ class Audit:
         self._describes = describes and not since
         self._delivered, self._lookup = Delivered(run.ledger), Lookup(storage)
         self._unlisted: set[int] = set()  # folders with an item that their listings do not settle
+        self.doubts_since = math.inf  # what was delivered since then is read back
         self.counts = Counter[Finding]()
 
     def perform(self, conflict: int = REPLACE, fails: bool = False) -> None:
@@ -101,7 +103,7 @@ class Audit:
         tasks = [
             self._examine(item, entry, place, metadata)
             for item, entry, place, metadata in zip(items, entries, places, described, strict=True)
-            if not (entry and is_as_recorded(entry, item) and (place is metadata or listed(metadata)))
+            if not (entry and self._is_settled(entry, item) and (place is metadata or listed(metadata)))
         ]
         found: dict[Finding, list[Item]] = defaultdict(list)
         for finding, item in self._results(tasks):
@@ -109,9 +111,15 @@ class Audit:
             self._unlisted.add(item.row[0])
         return found
 
+    def _is_settled(self, entry: Entry, item: Item) -> bool:
+        is_enough = self._since or (entry.modified is not None and (item.delivered or 0) < self.doubts_since)
+        return bool(is_enough) and is_as_recorded(entry, item)
+
     def _examine(self, item: Item, entry: Entry | None, place: bytes, metadata: bytes) -> Steps[tuple[Finding, Item]]:
         try:
             entry = entry or (yield from self._lookup.entry(place))
+            if entry and entry.modified is None and not self._since:  # FTP and SFTP list no dates
+                entry = yield from self._storage.stat(place)
             if not entry or entry.is_folder:
                 return "missing", item
             if not (yield from self._is_same(item, place, entry)):
@@ -128,7 +136,7 @@ class Audit:
             if size != entry.size:
                 return False
             is_old = item.dated is None and (entry.modified or 0) < (item.delivered or 0) + CLOCK_SECONDS
-            if self._since or is_old or is_as_recorded(entry, item):
+            if self._since or ((is_old or is_as_recorded(entry, item)) and (item.delivered or 0) < self.doubts_since):
                 return True
         content = yield from read(self._storage, place, item.size or 0, bool(item.receipt))
         return content is not None and item.sha256 in (content.sha256, content.inner_sha256)

@@ -7,6 +7,7 @@ from loops_agent.items import Document, Parcel
 from loops_agent.storage.base import Entry, Steps, Storage, Unsupported
 from loops_agent.storage.content import read
 from loops_agent.transporter.loops.audit import date_of, is_as_recorded
+from loops_agent.transporter.loops.lookup import folded
 from loops_agent.transporter.loops.metadata import Metadata, read_metadata
 
 
@@ -67,3 +68,24 @@ def identify(
     was_interrupted = bool(item.delivered and item.size is not None and not item.sha256 and not item.conflict)
     is_ours = is_described or was_interrupted or bool(sha256 and sha256 == item.sha256)
     return Occupant(entry, sha256, is_packed, is_ours, is_described, metadata)
+
+
+def is_spelled_otherwise(storage: Storage, place: bytes, default: bool) -> Steps[bool]:
+    """Return whether the server lists the file at *place* under another spelling, or *default* if it lists nothing."""
+    folder, _, name = place.rpartition(b"/")
+    try:
+        while folder:
+            names = {entry.name for entry in (yield from storage.list(folder)) or ()}
+            if name not in names and folded(name) in map(folded, names):
+                return True
+            folder, _, name = folder.rpartition(b"/")
+    except Unsupported:
+        return default
+    return False
+
+
+def holds_no_file(storage: Storage, folder: bytes) -> Steps[bool]:
+    for entry in (yield from storage.list(folder)) or ():
+        if not entry.is_folder or not (yield from holds_no_file(storage, b"%s/%s" % (folder, entry.name))):
+            return False
+    return True

@@ -62,5 +62,5 @@ class Layout:
     def data(self, path: str) -> bytes:
         return _below(self.data_root, self.with_service(path))
 
-    def metadata(self, path: str) -> bytes:
-        return _below(self.metadata_root, self.with_service(path) + self._suffix)
+    def metadata(self, path: str, form: str = "") -> bytes:
+        return _below(self.metadata_root, self.with_service(path) + (f".{form}" if form else self._suffix))

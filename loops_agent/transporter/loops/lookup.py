@@ -15,10 +15,10 @@ from loops_agent.storage.base import Entry, Steps, Storage
 FEW = 4  # paths in a folder, which are asked for one by one
 MAX_ENTRIES = 5000  # that are kept, beyond those of the folders in use
 _NOTHING: dict[bytes, Entry] = {}
-_FOLDED = b"/"  # in a listing that also has its names in `_folded` form
+_FOLDED = b"/"  # in a listing that also has its names in `folded` form
 
 
-def _folded(name: bytes) -> bytes:
+def folded(name: bytes) -> bytes:
     return b"/" + encode(fold(name.decode(errors="surrogateescape")))
 
 
@@ -72,8 +72,8 @@ class Lookup:
         if name in listing or name.startswith(b"."):
             return False
         if _FOLDED not in listing:
-            listing |= {_folded(each): entry for each, entry in listing.items()} | {_FOLDED: Entry(b"")}
-        return _folded(name) not in listing
+            listing |= {folded(each): entry for each, entry in listing.items()} | {_FOLDED: Entry(b"")}
+        return folded(name) not in listing
 
     def listed(self, place: bytes) -> Entry | None:
         """Return the entry if a listing has it."""

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -26,8 +27,8 @@ class Record(msgspec.Struct):
     place: str
     counter: int
     token: str
-    written: str = ""
-    jobs: dict[str, str] = {}  # when each last changed something
+    written: datetime
+    jobs: dict[str, datetime] = {}  # when each last changed something
 
 
 def check_connected(settings: LoopsTarget, run: Context, has_lost_file: bool = False) -> None:
@@ -107,6 +108,8 @@ class MachineFile:
                 "delivers there, run an audit."
             )
         site.epoch += 1
+        if record and record.counter < site.counter:
+            site.rollbacks = dict([*site.rollbacks.items()][-20:]) | {site.epoch: record.written.timestamp()}
         site.counter = max(site.counter, record.counter if record else 0)
         if record and is_foreign and record.place != self._computer:
             site.taken_over = site.epoch
@@ -114,8 +117,8 @@ class MachineFile:
         elif site.access == "full":
             run.log("warn", "The target is not as this home left it: one of them was emptied, swapped or restored.")
 
-    def _write(self, site: Site, jobs: dict[str, str]) -> None:
-        run, now = self._run, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    def _write(self, site: Site, jobs: dict[str, datetime]) -> None:
+        run, now = self._run, datetime.fromtimestamp(time.time(), UTC)
         jobs = {name: at for name, at in jobs.items() if name in run.ledger.peers} | {run.ledger.name: now}
         record = Record(self._home, self._computer, site.counter + 1, os.urandom(8).hex(), now, jobs)
         data = msgspec.json.format(msgspec.json.encode(record)) + b"\n"

@@ -1,5 +1,6 @@
 """Takes one parcel to a storage: data first, then metadata. Nothing is sent that is there, and nothing destroyed."""
 
+import os
 import time
 from contextlib import suppress
 
@@ -10,8 +11,8 @@ from loops_agent.storage.base import Steps, Storage, Unsupported
 from loops_agent.transporter.loops import packing, versions
 from loops_agent.transporter.loops.audit import date_of
 from loops_agent.transporter.loops.bandwidth import Bandwidth
-from loops_agent.transporter.loops.inspection import Occupant, digest, identify
-from loops_agent.transporter.loops.layout import Layout
+from loops_agent.transporter.loops.inspection import Occupant, digest, holds_no_file, identify, is_spelled_otherwise
+from loops_agent.transporter.loops.layout import Layout, agent_file
 from loops_agent.transporter.loops.lookup import Lookup
 from loops_agent.transporter.loops.metadata import Describer, Metadata, moment, read_metadata
 from loops_agent.transporter.loops.settings import LoopsTarget
@@ -60,10 +61,22 @@ class Placement:
         if not (self.looks or verifies or parcel.colliding_hashes):
             raise Unsupported("The target is not read.")
         entry = yield from (self.lookup.entry if is_new(parcel) else self._storage.stat)(place)
+        if entry and entry.is_folder and parcel.action != "delete":
+            yield from self._clear_folder(place)
         if not entry or entry.is_folder:
             return None
         metadata = self._layout.metadata(parcel.path) if self._describes else None
         return (yield from identify(self._storage, parcel, entry, place, metadata, verifies, self._settings.compress))
+
+    def _clear_folder(self, place: bytes) -> Steps[None]:
+        """An emptied folder blocks a file of its name. It is moved aside, as it may hold what is not listed."""
+        if (
+            self.keeps_versions
+            and self._storage.capabilities.copies
+            and (yield from holds_no_file(self._storage, place))
+        ):
+            aside = agent_file(f"folders/{versions.label(time.time())}-{os.urandom(4).hex()}")
+            yield from self._storage.move(place + b"/", aside + b"/")
 
     def _store(self, place: bytes, parcel: Parcel) -> Steps[None]:
         item, document = parcel.item, parcel.document
@@ -79,9 +92,10 @@ class Placement:
             else:
                 yield from self._send(place, parcel, self._describes if item.delivered else None)
             return
-        is_another = there and there.sha256 in (parcel.colliding_hashes or ())
-        if there and is_another and (not item.delivered or there.sha256 != (yield from digest(document))):
-            raise NameTaken
+        if there and there.sha256 in (parcel.colliding_hashes or ()):
+            is_own_too = there.sha256 in (item.sha256, (yield from digest(document)))
+            if not is_own_too or (yield from is_spelled_otherwise(self._storage, place, not item.delivered)):
+                raise NameTaken
         if there and there.sha256 and there.sha256 == document.sha256:
             yield from self._adopt(place, parcel, there)
             return
@@ -131,6 +145,12 @@ class Placement:
         if self._describes and is_described:
             metadata = self._layout.metadata(parcel.path)
             yield from self._storage.copy(metadata, versions.place_of(metadata, label))
+        elif (
+            not self._describes and parcel.item.receipt
+        ):  # only the metadata of earlier settings says that it is packed
+            for form in ("xml", "zip"):
+                metadata = self._layout.metadata(parcel.path, form)
+                yield from self._storage.copy(metadata, versions.place_of(metadata, label))
         self.versioned.add(place.rpartition(b"/")[0])
         return versions.place_of(place, label)
 

@@ -1,5 +1,6 @@
 """What a run does at a target besides delivering: the machine's file, audits and the expiry of versions."""
 
+import math
 import time
 from collections.abc import Iterable
 
@@ -15,7 +16,7 @@ from loops_agent.transporter.loops import versions
 from loops_agent.transporter.loops.audit import Audit
 from loops_agent.transporter.loops.layout import Layout
 from loops_agent.transporter.loops.machine import MachineFile
-from loops_agent.transporter.loops.manifest import write_manifest
+from loops_agent.transporter.loops.manifest import is_renamed, write_manifest
 from loops_agent.transporter.loops.settings import LoopsTarget
 
 _CHANGING = "changing since"  # a memo, until the uploads are checked and the machine's file is written
@@ -64,7 +65,9 @@ class Upkeep:
             run.ledger.remember({HOLD_DELETIONS: "Another computer has delivered under this machine name."})
         # After a rollback the differences are our own earlier documents. After an upgrade nobody knows.
         is_explained = is_news and last.at and self.keeps_versions
-        (audit := self._new_audit()).perform(REPLACE if is_explained else UNDECIDED)
+        audit = self._new_audit()
+        audit.doubts_since = min((at for epoch, at in site.rollbacks.items() if epoch > last.epoch), default=math.inf)
+        audit.perform(REPLACE if is_explained else UNDECIDED)
         if is_explained and run.requirements.deletes:
             audit.find_deleted()
         found = [f"{number:,} {finding}" for finding, number in audit.counts.items() if number and finding != "same"]
@@ -105,7 +108,7 @@ class Upkeep:
         if self._changing:
             self._file.update(has_changed=True)
             self._audit(False)  # if the target was swapped during the run
-        if self._file.site.access == "full" and (self._changing or self._has_audited):
+        if self._file.site.access == "full" and (self._changing or self._has_audited or is_renamed(run)):
             try:
                 task = write_manifest(self._storage, run, self._crawler, self._layout, self._has_audited)
                 self._storage.complete(task, run.check_cancelled)

@@ -25,7 +25,9 @@ ALL_KEPT = 10  # of the latest versions; beyond these one an hour for a day, and
 HOUR, DAY = 3600, 86400
 _LONG = 220  # bytes; a longer name leaves no room for the time, and becomes a folder for its versions
 _NAME = re.compile(rb"(.*)~(\d{4}-\d\d-\d\dT\d{6}\.\d{3}Z)(-deleted)?(\.[^.]*)?", re.DOTALL)
-_AWKWARD = re.compile(rb"^[.~]|[%?#]")  # nginx lists no dot names, and some servers cut a `Destination` at ? or #
+_AWKWARD = re.compile(
+    rb"^[.~]|[%?#;\t\r\n]"
+)  # nginx lists no dot names, and WsgiDAV mangles a `Destination` with these
 
 
 class Version(NamedTuple):
