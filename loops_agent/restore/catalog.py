@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import time
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from loops_agent.errors import ItemError
 from loops_agent.storage.base import Entry, Steps, Storage, Unsupported
 from loops_agent.storage.content import Buffer
 from loops_agent.transporter.loops import versions
+from loops_agent.transporter.loops.audit import CLOCK_SECONDS
 from loops_agent.transporter.loops.layout import Layout, fit
 from loops_agent.transporter.loops.metadata import Metadata, read_metadata
 from loops_agent.transporter.loops.versions import Version
@@ -147,12 +149,15 @@ class Catalog:
 
     def as_of(self, stored: Stored, at: float | None) -> Steps[Copy | None]:
         """Return what was current at that moment, by default now, if anything was."""
-        later = next((version for version in stored.versions if at is not None and version.until > at), None)
+        future = time.time() + CLOCK_SECONDS  # a time beyond that is from a wrong clock, and tells nothing
+        later = next((version for version in stored.versions if at is not None and at < version.until < future), None)
         earlier = [version for version in stored.versions if at is None or version.until <= at]
         if later or stored.current:
             copy = yield from self.copy(stored, later)
-            if at is None or not copy.metadata or (copy.metadata.time("delivered") or 0) <= at:
+            if at is None or not copy.metadata or not at < (copy.metadata.time("delivered") or 0) < future:
                 return copy
+        elif not stored.described or not self._describes:  # it was deleted
+            return None
         if earlier and not earlier[-1].is_deleted:
             copy = yield from self.copy(stored, earlier[-1])
             return copy._replace(

@@ -87,9 +87,9 @@ class Folder(Subject):
             outcome = cli(self.sandbox.home, *words)
             if state is files or not self.has_jumped:
                 found = tree(to / "files")
-                assert outcome.returncode == 0 and state.items() <= found.items(), outcome.stderr
+                assert state.items() <= found.items(), outcome.stderr
                 # An upload that was cut off before its metadata cannot be told from what someone else had put there.
-                assert found == state or state is not files
+                assert (outcome.returncode, found) == (0, state) or state is not files
         self.has_jumped = False
 
 

@@ -120,6 +120,7 @@ class Placement:
         parcel.redundant, parcel.action = parcel.action == "send", "describe"
         item.receipt = parcel.receipt = "gzip" if there.is_packed else item.receipt and ""
         item.stored, item.dated = there.entry.size if there.is_packed else None, date_of(there.entry)
+        yield from self._storage.remove_leftovers(place)
         yield from self._storage.restrict(place, parcel.document.mode)
         yield from self._describe_again(parcel, there.metadata)
 
