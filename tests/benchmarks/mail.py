@@ -62,7 +62,7 @@ def bench_imap(folder):
         def ours():
             empty()
             cost = agent(sandbox.home, "run", "job")
-            assert sorted(digests(server.root).values()) == expected
+            assert sorted(digests(server.root / "resource_data").values()) == expected
             return cost
 
         def chain():
@@ -95,4 +95,4 @@ def bench_mbox(folder):
         print(f"an mbox of {path.stat().st_size / 1e9:.2f} GB", agent(sandbox.home, "run", "job"), flush=True)
         append([bytes(message())])
         print("after one appended mail", agent(sandbox.home, "run", "job"), flush=True)
-        assert sum(len(names) for *_, names in os.walk(server.root)) == number + 1
+        assert sum(len(names) for *_, names in os.walk(server.root / "resource_data")) == number + 1
