@@ -181,6 +181,8 @@ def bench_shapes(folder):
         with dav.nginx(folder / "shape/nginx") as server:
             race = Race(sandbox, server)
             compare(title, ours=race.ours, rclone=race.rclone)
+            race.ours()  # as rclone has had an emptied server since
+            race.copy()
             compare("the same, unchanged", ours=partial(agent, sandbox.home, "run", "job"), rclone=race.copy)
         shutil.rmtree(folder / "shape")
 
