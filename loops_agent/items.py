@@ -17,6 +17,15 @@ PRIVATE = 0o600
 UNDECIDED, REPLACE = 1, 2  # `Item.conflict`
 
 
+def with_service(path: str, service: str) -> str:
+    """Return a `Document.path` behind the service that it names, or else behind *service*."""
+    return path[1:] if path.startswith("/") else f"{service}/{path}"
+
+
+def without_service(path: str) -> str:
+    return path[1:].partition("/")[2] if path.startswith("/") else path
+
+
 class Document:
     """The bytes and metadata of one item. *path* is where it goes at the target, below the service name.
 

@@ -21,6 +21,7 @@ from loops_agent.transporter.loops.metadata import Metadata, read_metadata
 from loops_agent.transporter.loops.versions import Version
 
 FORMS = (b".xml", b".zip")
+LEADS_OUT = "Its name would lead out of the folder."
 _STEM = 196
 _CUT = re.compile(rb".{%d,}~[0-9a-f]{32}(\.[^.]*)?" % _STEM, re.DOTALL)  # see `fit`
 
@@ -51,6 +52,11 @@ def is_plain_name(name: bytes) -> bool:
     if os.name == "nt" and (b"\\" in name or b":" in name or not name.strip(b". ")):
         return False
     return name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
+
+
+def check_name(name: bytes) -> None:
+    if not is_plain_name(name):
+        raise ItemError(LEADS_OUT)
 
 
 class Catalog:

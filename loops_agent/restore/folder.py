@@ -13,7 +13,7 @@ from functools import lru_cache
 from loops_agent import durable
 from loops_agent.errors import ItemError
 from loops_agent.items import PRIVATE
-from loops_agent.restore.catalog import Copy, Stored, is_plain_name
+from loops_agent.restore.catalog import Copy, Stored, check_name, is_plain_name
 from loops_agent.restore.download import Download
 from loops_agent.storage.base import Steps, Storage
 from loops_agent.transporter.loops.layout import MAX_NAME
@@ -60,8 +60,7 @@ class RestoreFolder:
                 os.makedirs(self._root, exist_ok=True)
             return self._root, False
         parent, _, name = relative.rpartition(b"/")
-        if not is_plain_name(name):
-            raise ItemError("Its name would lead out of the folder.")
+        check_name(name)
         if os.path.islink(folder := os.path.join(self._folder(parent)[0], name)):
             raise ItemError(f"{os.fsdecode(folder)} is a link, which a restore does not follow.")
         if is_new := not self._dry_run and not os.path.isdir(folder):
@@ -70,8 +69,7 @@ class RestoreFolder:
 
     def store(self, relative: bytes, name: bytes, copy: Copy) -> Steps[int | None]:
         """Return the size of what was written, or `None` if it was there already."""
-        if not is_plain_name(name):
-            raise ItemError("Its name would lead out of the folder.")
+        check_name(name)
         (folder, is_new), metadata = self._folder(relative), copy.metadata
         file = b"%s/%s" % (folder, name)
         if not is_new and os.access(file, os.F_OK, follow_symlinks=False):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from loops_agent.config.model import SourceJob
 from loops_agent.crawler.filesystem.paths import key_of
 from loops_agent.errors import AgentError, ItemError, cause
-from loops_agent.restore.catalog import Catalog, Stored, is_plain_name
+from loops_agent.restore.catalog import LEADS_OUT, Catalog, Stored, check_name, is_plain_name
 from loops_agent.restore.download import Mismatch
 from loops_agent.restore.folder import RestoreFolder, original_name
 from loops_agent.restore.job import RestoreJob, parse_time, restorable
@@ -158,9 +158,7 @@ class Restore:
             return
         for name in reversed(below):
             if not is_plain_name(name):
-                self._run.fail(
-                    os.fsdecode(b"%s/%s" % (folder.relative, name)), "Its name would lead out of the folder."
-                )
+                self._run.fail(os.fsdecode(b"%s/%s" % (folder.relative, name)), LEADS_OUT)
             elif not self._paths or self._matching(folder, name, or_above=True):
                 place, relative = (b"%s/%s" % (path, name) for path in folder[:2])
                 self._folders.append(Folder(place, relative, name in versioned))
@@ -171,8 +169,7 @@ class Restore:
     def _document(self, folder: Folder, stored: Stored) -> Steps[None]:
         run = self._run
         try:
-            if not is_plain_name(stored.name):
-                raise ItemError("Its name would lead out of the folder.")
+            check_name(stored.name)
             if copy := (yield from self._catalog.as_of(stored, self._at)):
                 self._matched.update(self._matching(folder, stored.name) if self._paths else ())
                 name = original_name(stored, copy)

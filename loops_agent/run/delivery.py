@@ -181,8 +181,9 @@ class Delivery:
             self._start(parcels)
             return
         for group, released in self._arbiter.rounds(parcels):
-            self._ledger.remove([parcel.item for parcel in released], tombstones=True)
-            self._run.handled += len(released)
+            if released:
+                self._ledger.remove([parcel.item for parcel in released], tombstones=True)
+                self._run.handled += len(released)
             self._start(group)
 
     def _start(self, parcels: Sequence[Parcel]) -> None:

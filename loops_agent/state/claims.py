@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loops_agent.items import Item, Parcel
+from loops_agent.items import Item, Parcel, with_service
 from loops_agent.state.collisions import fold_path, path_key
 from loops_agent.state.database import encode, transaction
 from loops_agent.state.ledger import ITEM_COLUMNS, Ledger, item_of
@@ -26,10 +26,6 @@ class Claim(NamedTuple):
     @property
     def is_delivered(self) -> bool:
         return bool(self.item.sha256 or self.item.delivered)
-
-
-def _in_service(path: str, service: str) -> str:
-    return path[1:] if path.startswith("/") else f"{service}/{path}"
 
 
 class Claims:
@@ -61,10 +57,10 @@ class Claims:
         query = f"SELECT i.likeness, f.job, i.state, f.path, i.folder, i.name, {ITEM_COLUMNS} FROM {_ALIKE}"
         for key, job, state, *row in db.execute(query, (json.dumps(contested), jobs)):
             item = item_of(row)
-            groups[key].append((item, _in_service(item.path or item.key, services[job]), job, state))
+            groups[key].append((item, with_service(item.path or item.key, services[job]), job, state))
         found = defaultdict(list)
         for parcel, key in zip(parcels, keys, strict=True):
-            wanted = _in_service(parcel.path, self._service)
+            wanted = with_service(parcel.path, self._service)
             for item, path, job, state in groups.get(key, ()):
                 if item.row != parcel.item.row and fold_path(path) == fold_path(wanted):
                     found[parcel.item.row].append(Claim(item, path == wanted, job == own, state == PENDING))

@@ -4,6 +4,7 @@ import unicodedata
 from functools import lru_cache
 from zlib import crc32
 
+from loops_agent.items import without_service
 from loops_agent.state.database import encode
 
 
@@ -27,5 +28,5 @@ def collision_key(folder: str, name: str) -> int:
 
 def path_key(path: str) -> int:
     """Return the `collision_key` of a `Document.path`, without any service that it names."""
-    folder, _, name = (path[1:].partition("/")[2] if path.startswith("/") else path).rpartition("/")
+    folder, _, name = without_service(path).rpartition("/")
     return collision_key(folder, name)

@@ -14,7 +14,7 @@ FEWEST = 5
 RELEASED = 0  # in place of a hold's number: confirmed, and not deleted yet
 HOLD_DELETIONS = "hold deletions"  # a memo: why all that the next whole crawl finds vanished is to be held
 _OWN = "job = :job AND scope = :scope"
-_VANISHED = "(folder, name) IN (SELECT folder, name FROM temp.vanished)"
+VANISHED = "(folder, name) IN (SELECT folder, name FROM temp.vanished)"
 
 
 class Loss(NamedTuple):
@@ -87,4 +87,4 @@ class DeletionGuard:
 
     def forget_returned(self) -> None:
         """For a caller that has entered all that is missing: the rest is back, or has been deleted."""
-        self._db.execute(f"DELETE FROM held WHERE {_OWN} AND NOT {_VANISHED}", self._own)
+        self._db.execute(f"DELETE FROM held WHERE {_OWN} AND NOT {VANISHED}", self._own)

@@ -19,7 +19,7 @@ PAGE = 512
 ITEM_COLUMNS = "i.locator, i.sha256, i.size, i.described, i.delivered, i.path, i.receipt, i.stored, i.dated, i.conflict"
 OF_JOB = "folder IN (SELECT id FROM folders WHERE job = :job)"
 _ROW = "folder = ? AND name = ?"
-ITEMS = f"SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM"
+_ITEMS = f"SELECT f.path, i.folder, i.name, {ITEM_COLUMNS} FROM"
 
 
 def item_from(folder: str, name: str, row: tuple[int, bytes], columns: Sequence[Any]) -> Item:
@@ -136,7 +136,7 @@ class Ledger:
 
     def undelivered(self) -> list[Item]:
         """Up to a page of the pending items of which the target has no sound version."""
-        query = f"""{ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
+        query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
             WHERE i.state != 0 AND i.state = {PENDING} AND f.job = ?
             AND (i.delivered IS NULL OR i.size IS NULL OR i.conflict = {REPLACE}) LIMIT {PAGE}"""
         return [item_of(row) for row in self.db.execute(query, (self.job,))]
@@ -146,7 +146,7 @@ class Ledger:
 
         Deletions are only those that the `Survey` of *run* has found.
         """
-        query = f"""{ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
+        query = f"""{_ITEMS} items i INDEXED BY items_open CROSS JOIN folders f ON f.id = i.folder
             WHERE i.state != 0 AND (i.folder, i.state, i.name) > (?, ?, ?) AND i.state = ? AND f.job = ?
             AND {"i.run = -?" if state == DELETE_PENDING else "i.run IS NOT ?"}
             ORDER BY i.folder, i.state, i.name LIMIT {PAGE}"""
@@ -173,7 +173,7 @@ class Ledger:
     def below(self, item: Item) -> list[Item]:
         """The items in a folder that has taken the place of *item*."""
         path = encode(item.key)
-        query = f"""{ITEMS} folders f CROSS JOIN items i ON f.id = i.folder
+        query = f"""{_ITEMS} folders f CROSS JOIN items i ON f.id = i.folder
             WHERE f.job = ?1 AND f.path >= ?2 AND f.path < ?4 AND (f.path = ?2 OR f.path > ?3)"""
         return [item_of(row) for row in self.db.execute(query, (self.job, path, path + b"/", path + b"0"))]
 

@@ -32,7 +32,7 @@ class Site(msgspec.Struct):
 
 
 class Audited(msgspec.Struct):
-    """A job's last audit. *at* is `None` if the target could not be checked."""
+    """A job's last audit. *at* is `None` if there has been none at this destination."""
 
     destination: str = ""
     epoch: int = 0

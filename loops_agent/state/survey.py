@@ -8,13 +8,12 @@ from typing import Any
 from loops_agent.items import UNSURE, Covered, Fingerprint, Item, Listing, Skipped
 from loops_agent.state.collisions import collision_key
 from loops_agent.state.database import encode, insert, transaction
-from loops_agent.state.guard import HOLD_DELETIONS, RELEASED, DeletionGuard, Loss
+from loops_agent.state.guard import HOLD_DELETIONS, RELEASED, VANISHED, DeletionGuard, Loss
 from loops_agent.state.ledger import ITEM_COLUMNS, OF_JOB, Ledger, item_from
 from loops_agent.state.schema import DELETE_PENDING, DONE, HELD, IGNORED, PENDING
 
 _KNOWN = f"SELECT i.name, i.state, i.fingerprint, i.run, i.origin, {ITEM_COLUMNS} FROM items i WHERE i.folder = ?"
 _BELOW = "SELECT id FROM folders WHERE job = :job AND path >= :path AND path < :high AND (path = :path OR path > :low)"
-_VANISHED = "(folder, name) IN (SELECT folder, name FROM temp.vanished)"
 _HELD = "SELECT folder, name FROM held WHERE job = :job AND scope = x''"
 _JUDGED = "judged"  # a memo: the last run whose crawl came to its end
 _LOOKUP = 500
@@ -81,7 +80,7 @@ class Survey:
         names = [name.encode("utf-8", "surrogatepass") for name in listing.fingerprints]
         offered = dict(zip(names, listing.fingerprints.items(), strict=True))
         if found and found[2] and kept:
-            self._keep("folder = ? AND name = ?", [(folder, encode(name)) for name in kept])
+            self._keep([(folder, encode(name)) for name in kept])
         if self._has_hold:
             self._ledger.end_hold((folder, name) for name in (*names, *map(encode, kept)))
         if found and listing.whole and not listing.locators and not self._verify:
@@ -102,11 +101,11 @@ class Survey:
         db.execute("UPDATE folders SET digest = ? WHERE id = ? AND digest IS NOT ?", (digest, folder, digest))
         return pending
 
-    def _keep(self, condition: str, rows: Sequence[Any]) -> None:
+    def _keep(self, rows: Sequence[Any]) -> None:
         """Call off the deletion of these items."""
         self._db.executemany(
             f"""UPDATE items SET state = {DONE}, fingerprint = NULL, error = NULL
-            WHERE state IN ({HELD}, {DELETE_PENDING}) AND {condition}""",
+            WHERE state IN ({HELD}, {DELETE_PENDING}) AND folder = ? AND name = ?""",
             rows,
         )
 
@@ -199,7 +198,7 @@ class Survey:
             return None
         db, values = self._db, {"job": self._ledger.job, "run": self._number}
         with transaction(db):
-            never_sent = f"{_VANISHED} AND run IS NULL AND delivered IS NULL"
+            never_sent = f"{VANISHED} AND run IS NULL AND delivered IS NULL"
             db.execute(f"DELETE FROM items WHERE {never_sent} AND (folder, name) NOT IN ({_HELD})", values)
             db.execute(
                 """DELETE FROM vanished AS v
@@ -211,7 +210,7 @@ class Survey:
             reason = self._guard.review(self._losses(roots) if guarded else (), confirmed, distrust)
             waiting = f"(folder, name) IN ({_HELD} AND hold != {RELEASED})"
             db.execute(
-                f"UPDATE items SET state = {DELETE_PENDING}, run = -:run WHERE {_VANISHED} AND NOT {waiting}", values
+                f"UPDATE items SET state = {DELETE_PENDING}, run = -:run WHERE {VANISHED} AND NOT {waiting}", values
             )
             if self._has_hold or reason:
                 db.execute(f"UPDATE items SET state = {HELD}, error = NULL WHERE {waiting} AND state != {HELD}", values)
@@ -220,9 +219,9 @@ class Survey:
                 )
             if complete:  # so these are in a folder that is left out now, or no longer named
                 unseen = f"""SELECT folder, name FROM items INDEXED BY items_open
-                    WHERE state != 0 AND state = {DELETE_PENDING} AND {OF_JOB} AND NOT {_VANISHED}"""
+                    WHERE state != 0 AND state = {DELETE_PENDING} AND {OF_JOB} AND NOT {VANISHED}"""
                 rows = db.execute(unseen, values).fetchall()
-                self._keep("folder = ? AND name = ?", rows)
+                self._keep(rows)
                 self._ledger.end_hold(rows)
                 self._ledger.remember({HOLD_DELETIONS: None})
             db.execute("UPDATE folders SET digest = NULL WHERE id IN (SELECT folder FROM vanished)")
@@ -235,8 +234,8 @@ class Survey:
     def _losses(self, roots: Iterable[str]) -> Iterator[Loss]:
         # Newcomers are not counted, or a disk mounted in place of another would pass for a small change.
         values = {"run": self._number, "judged": int(self._ledger.memo(_JUDGED) or self._number)}
-        counts = f"""count(*), sum({_VANISHED}) FROM items
-            WHERE folder IN ({_BELOW}) AND (found != :run AND found <= :judged OR {_VANISHED})"""
+        counts = f"""count(*), sum({VANISHED}) FROM items
+            WHERE folder IN ({_BELOW}) AND (found != :run AND found <= :judged OR {VANISHED})"""
         for root in dict.fromkeys((*self._roots, *roots, "")):
             known, vanished = self._db.execute(f"SELECT {counts}", self._scope(root) | values).fetchone()
             yield Loss(root, known, vanished or 0)

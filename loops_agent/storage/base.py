@@ -140,13 +140,16 @@ class Storage(ABC):
         """Like `start`, until no task is under way."""
         return iter(())
 
-    def complete(self, task: Steps[T], check: Callable[[], object]) -> T:
-        """Drive one task to its end, while no other is under way. *check* may raise to give it up."""
-        results: Sequence[T] = []
-        for ended in chain(self.start([task]), self.flush()):
+    def results(self, tasks: Sequence[Steps[T]], check: Callable[[], object]) -> Iterator[T]:
+        """Drive *tasks* to their end, while no other is under way. *check* may raise to give them up."""
+        for ended in chain(self.start(tasks), self.flush()):
             check()
-            results = ended or results
-        return results[0]
+            yield from ended
+
+    def complete(self, task: Steps[T], check: Callable[[], object]) -> T:
+        """Return the one result of *task*; see `results`."""
+        [result] = self.results([task], check)
+        return result
 
     def close(self) -> None:  # noqa: B027
         """Abandon what is under way."""

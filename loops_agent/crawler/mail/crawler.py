@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from loops_agent.crawler.mail.ingest import Ingest
     from loops_agent.crawler.mail.refetch import Refetch
 
-# A memo with the filters under which all mail was last listed. The ledger drops an pending item that cannot be found or
+# A memo with the filters under which all mail was last listed. The ledger drops a pending item that cannot be found or
 # no longer passes, and takes it up again only if it is listed again.
 LISTED_BY = "listed by"
 RESHAPING = "2"  # changes with the rules of `parts`, so that mails are taken apart again

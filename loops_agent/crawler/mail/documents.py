@@ -7,7 +7,7 @@ from pathlib import Path
 from loops_agent.crawler.mail.headers import Header
 from loops_agent.crawler.mail.names import attachment_name
 from loops_agent.crawler.mail.settings import MailSource
-from loops_agent.items import PRIVATE, Document, Fields
+from loops_agent.items import PRIVATE, Document, Fields, without_service
 
 LARGE = 4 * 2**20
 CHUNK = 512 * 1024
@@ -22,7 +22,7 @@ class MailDocument(Document):
 
     def fields(self) -> Fields:
         header = self.header
-        fields = [("path", _link(self.path)), ("filename", self.path.rpartition("/")[2]), *self.extra]
+        fields = [("path", without_service(self.path)), ("filename", self.path.rpartition("/")[2]), *self.extra]
         for name in ("from", "to", "cc", "bcc"):
             fields += [(name, f"{who} <{at}>" if who and at else who or at) for who, at in header.people(name)]
         return fields + [(name, value) for name in _TEXTS if (value := header.get(name))]
@@ -74,11 +74,11 @@ class Maker:
         attached: dict[str, Document] = {}
         for file in files:
             key = f"{stem}/{attachment_name(file.name, taken)}"
-            links = [*shared, ("mail", _link(path)), ("attachment-name", file.name)]
+            links = [*shared, ("mail", without_service(path)), ("attachment-name", file.name)]
             attached[key] = self._document(f"{folder}/{key}", file.data, header, sent, file.media_type, links)
         for warning in warnings:
             self._warn(warning, path)
-        links = [*shared, *(("attachment", _link(each.path)) for each in attached.values())]
+        links = [*shared, *(("attachment", without_service(each.path)) for each in attached.values())]
         links += [("warning", warning) for warning in warnings]
         return {name: self._document(path, mail, header, sent, "message/rfc822", links), **attached}
 
@@ -90,8 +90,3 @@ class Maker:
         if document.size > LARGE:
             document.spool(self._scratch)
         return document
-
-
-def _link(path: str) -> str:
-    """*path* below its service."""
-    return path[1:].partition("/")[2] if path[0] == "/" else path

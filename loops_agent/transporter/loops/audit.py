@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Literal
@@ -12,7 +11,7 @@ from loops_agent.errors import ItemError, cause
 from loops_agent.items import REPLACE, Item
 from loops_agent.run.context import Context
 from loops_agent.state.sites import Delivered, Folder
-from loops_agent.storage.base import Entry, Steps, Storage, T
+from loops_agent.storage.base import Entry, Steps, Storage
 from loops_agent.storage.content import read
 from loops_agent.transporter.loops.layout import Layout
 from loops_agent.transporter.loops.lookup import Lookup
@@ -66,12 +65,8 @@ class Audit:
                 return {folder.id: hashlib.sha256(ascii(parts).encode()).digest()[:16]} if all(parts) else {}
             return {}
 
-        return {number: digest for found in self._results([*map(one, folders)]) for number, digest in found.items()}
-
-    def _results(self, tasks: list[Steps[T]]) -> Iterator[T]:
-        for ended in chain(self._storage.start(tasks), self._storage.flush()):
-            self._run.check_cancelled()
-            yield from ended
+        results = self._storage.results([*map(one, folders)], self._run.check_cancelled)
+        return {number: digest for found in results for number, digest in found.items()}
 
     def _record(self, found: dict[Finding, list[Item]], conflict: int, fails: bool) -> None:
         self.counts.update({finding: len(members) for finding, members in found.items()})
@@ -94,22 +89,24 @@ class Audit:
         """Return the findings, without the items that need no note."""
         paths, listed = [item.path or item.key for item in items], self._lookup.listed
         places = [*map(self._layout.data, paths)]
-        described = [*map(self._layout.metadata, paths)] if self._describes else places
-        for wanted in (places, described) if self._describes else (places,):
-            for _ in self._lookup.prepare(wanted):
-                self._run.check_cancelled()
-            if wanted is places:
-                entries = [*map(listed, places)]
+        self._prepare(places)
+        entries, described = [*map(listed, places)], places  # now, as the next listings may displace these
+        if self._describes:
+            self._prepare(described := [*map(self._layout.metadata, paths)])
         tasks = [
             self._examine(item, entry, place, metadata)
             for item, entry, place, metadata in zip(items, entries, places, described, strict=True)
             if not (entry and self._is_settled(entry, item) and (place is metadata or listed(metadata)))
         ]
         found: dict[Finding, list[Item]] = defaultdict(list)
-        for finding, item in self._results(tasks):
+        for finding, item in self._storage.results(tasks, self._run.check_cancelled):
             found[finding].append(item)
             self._unlisted.add(item.row[0])
         return found
+
+    def _prepare(self, places: list[bytes]) -> None:
+        for _ in self._lookup.prepare(places):
+            self._run.check_cancelled()
 
     def _is_settled(self, entry: Entry, item: Item) -> bool:
         is_enough = self._since or (entry.modified is not None and (item.delivered or 0) < self.doubts_since)

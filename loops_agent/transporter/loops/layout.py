@@ -3,6 +3,7 @@
 import hashlib
 
 from loops_agent.errors import ItemError
+from loops_agent.items import with_service
 from loops_agent.transporter.loops.settings import AGENT_FOLDER, LoopsTarget
 
 MAX_NAME = 255  # bytes, on nearly every file system
@@ -52,7 +53,7 @@ class Layout:
         return path.split("/")[1] if path.startswith("/") else self._service
 
     def with_service(self, path: str) -> str:
-        return path[1:] if path.startswith("/") else f"{self._service}/{path}"
+        return with_service(path, self._service)
 
     def folders(self, folder: str) -> tuple[bytes, bytes]:
         """Return where the documents and the metadata of that folder are."""
@@ -60,7 +61,7 @@ class Layout:
         return self.data(path).rpartition(b"/")[0], self.metadata(path).rpartition(b"/")[0]
 
     def data(self, path: str) -> bytes:
-        return _below(self.data_root, self.with_service(path))
+        return _below(self.data_root, with_service(path, self._service))
 
     def metadata(self, path: str, form: str = "") -> bytes:
-        return _below(self.metadata_root, self.with_service(path) + (f".{form}" if form else self._suffix))
+        return _below(self.metadata_root, with_service(path, self._service) + (f".{form}" if form else self._suffix))

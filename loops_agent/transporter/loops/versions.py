@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import chain
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -119,9 +118,8 @@ class Expiry:
         waiting = [*folders]
         while waiting:
             tasks = [self._expire(waiting.pop()) for _ in range(min(64, len(waiting)))]
-            for ended in chain(self._storage.start(tasks), self._storage.flush()):
-                self._check()
-                waiting += chain.from_iterable(ended) if recursive else ()
+            for below in self._storage.results(tasks, self._check):
+                waiting += below if recursive else ()
 
     def _expire(self, folder: bytes) -> Steps[list[bytes]]:
         try:

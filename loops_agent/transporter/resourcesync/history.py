@@ -50,7 +50,7 @@ def write_history(stage: Stage, packer: Packer, catalog: Catalog, now: str) -> d
 
 
 def _plan(stage: Stage, catalog: Catalog, now: str) -> dict[str, int]:
-    """Open and close change_lists, and say how many changes each of them gets."""
+    """Open and close change lists, and say how many changes each of them gets."""
     layout, record, strategy = stage.layout, catalog.record, stage.layout.settings.strategy
     last = record.change_lists[-1] if record.change_lists else None
     appends = last is not None and not last.until and strategy == "inc_changelist"
