@@ -264,3 +264,12 @@ def test_a_folder_that_agreed_before_is_compared_again_when_either_side_changes(
     site.files = before | {name: data for name, data in site.files.items() if "_loops_agent" in name}
     del site.files[f"{filled}/1/1.txt.xml".replace("_data", "_meta")]
     assert counts(sandbox.run(audit=True)) == {"status": "ok", "updated": 2, "unchanged": 7}
+
+
+def test_an_audit_with_failed_requests_is_not_ok_and_is_repeated(sandbox, site, filled, monkeypatch):
+    monkeypatch.setattr("loops_agent.net.retry.TRANSFER_PAUSES", (0.001,))
+    site.files.clear()
+    site.any_fault = lambda request: request.name.startswith("/resource_data") and request.drop()
+    assert sandbox.run().status == "partial"
+    site.any_fault = lambda request: False
+    assert (sandbox.run().status, site.holds(sandbox.files)) == ("ok", tree(sandbox.files))

@@ -11,7 +11,7 @@ from loops_agent.errors import ItemError, cause
 from loops_agent.items import REPLACE, Item
 from loops_agent.run.context import Context
 from loops_agent.state.sites import Delivered, Folder
-from loops_agent.storage.base import Entry, Steps, Storage
+from loops_agent.storage.base import Entry, Steps, Storage, Unsupported
 from loops_agent.storage.content import read
 from loops_agent.transporter.loops.layout import Layout
 from loops_agent.transporter.loops.lookup import Lookup
@@ -39,6 +39,7 @@ class Audit:
         self._delivered, self._lookup = Delivered(run.ledger), Lookup(storage)
         self._unlisted: set[int] = set()  # folders with an item that their listings do not settle
         self.doubts_since = math.inf  # what was delivered since then is read back
+        self.is_complete = True  # else a request has failed, and the next run is to look again
         self.counts = Counter[Finding]()
 
     def perform(self, conflict: int = REPLACE, fails: bool = False) -> None:
@@ -123,9 +124,12 @@ class Audit:
                 return "differing", item
             item.stored, item.dated = entry.size if item.receipt else None, date_of(entry) or item.dated
             return "undescribed" if self._describes and not (yield from self._lookup.entry(metadata)) else "same", item
-        except (ItemError, OSError) as error:
+        except Unsupported as error:
             self._run.log("warn", f"It could not be checked. {cause(error)}", item.key)
-            return "unchecked", item
+        except (ItemError, OSError) as error:
+            self._run.fail(item.key, f"It could not be checked. {cause(error)}")
+            self.is_complete = False
+        return "unchecked", item
 
     def _is_same(self, item: Item, place: bytes, entry: Entry) -> Steps[bool]:
         size = item.stored if item.receipt else item.size

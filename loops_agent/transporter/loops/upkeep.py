@@ -27,7 +27,7 @@ class Upkeep:
         self._settings, self._run, self._storage, self._layout, self._crawler = settings, run, storage, layout, crawler
         self._file = MachineFile(settings, run, storage)
         self._changing = float(run.ledger.memo(_CHANGING) or 0)
-        self._unchecked, self._has_audited = 0.0, False
+        self._unchecked, self._has_audited, self._uploads_are_checked = 0.0, False, True
 
     @property
     def is_readable(self) -> bool:
@@ -45,11 +45,15 @@ class Upkeep:
             if self._file.site.keeps_versions is None or self._run.options.audit:
                 self._try_versions()
         if self._changing and self._file.site.access == "full":  # an earlier run broke off
-            self._new_audit(self._changing).perform()
+            self._check_since(self._changing, fails=False)
         self._audit(self._run.options.audit or self._run.options.verify)
 
     def _new_audit(self, since: float = 0) -> Audit:
         return Audit(self._run, self._storage, self._layout, self._settings.metadata != "none", since)
+
+    def _check_since(self, since: float, fails: bool) -> None:
+        (audit := self._new_audit(since)).perform(fails=fails)
+        self._uploads_are_checked &= audit.is_complete
 
     def _audit(self, is_wanted: bool) -> None:
         run, site, now = self._run, self._file.site, time.time()
@@ -73,7 +77,8 @@ class Upkeep:
         found = [f"{number:,} {finding}" for finding, number in audit.counts.items() if number and finding != "same"]
         if found or is_wanted:
             run.log("warn" if found else "info", f"Audit of the target: {', '.join(found) or 'all is there'}.")
-        Delivered(run.ledger).audited(Audited(self._file.destination, site.epoch, now))
+        if audit.is_complete:
+            Delivered(run.ledger).audited(Audited(self._file.destination, site.epoch, now))
         self._has_audited = True
 
     def _try_versions(self) -> None:
@@ -98,7 +103,7 @@ class Upkeep:
 
     def check_uploads(self) -> None:
         if self._unchecked and self._file.site.access == "full":
-            self._new_audit(self._unchecked).perform(fails=True)
+            self._check_since(self._unchecked, fails=True)
         self._unchecked = 0
 
     def finish(self, versioned: Iterable[bytes]) -> None:
@@ -115,7 +120,7 @@ class Upkeep:
             except (ItemError, OSError) as error:
                 run.log("warn", f"The job's file, which a restore needs, could not be written. {cause(error)}")
                 return
-        if self._changing:
+        if self._changing and self._uploads_are_checked:
             run.ledger.remember({_CHANGING: None})
         self._expire(versioned)
 
